@@ -10,6 +10,7 @@ from interp.backends.cuda import CudaBackend
 from interp.errors import InterpError
 from interp.solver import plan
 from tests import fake_cupy as stand_in
+from tests.cluster import local_client
 
 settings.register_profile(
     "seeded",
@@ -29,6 +30,13 @@ def real_data():
     if not folder or not Path(folder, "mnist").is_dir():
         pytest.skip("set INTERP_TEST_DATA to a folder that holds mnist/")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def client():
+    """Two Dask workers, each a process with one thread, on loopback."""
+    with local_client() as client:
+        yield client
 
 
 @pytest.fixture

@@ -70,6 +70,10 @@ DeviceOption = Annotated[str, typer.Option("--device", help="auto, cpu or cuda."
 MemoryOption = Annotated[
     str | None, typer.Option("--memory", help="Such as 4GB [80% of what is free].")
 ]
+SchedulerOption = Annotated[
+    str | None,
+    typer.Option("--scheduler", metavar="ADDRESS", help="Work on this Dask scheduler's workers."),
+]
 
 
 def condition_words(settings: dict[str, Any]) -> str:

@@ -1,0 +1,55 @@
+"""The way to a Dask cluster. Dask is imported only here, and only when it is asked for."""
+
+import pickle
+import warnings
+from typing import Any, TypeAlias
+
+from interp.errors import DeviceError, InputError, require
+
+# A `distributed.Client`, which cannot be named without importing Dask.
+Client: TypeAlias = Any
+
+_PATIENCE_SECONDS = 10
+_clients: dict[str, Client] = {}
+
+
+def connect(client: Client | str) -> Client:
+    """The client itself, or one for a scheduler's address. The cluster must have a worker."""
+    distributed = require("distributed", "cluster")
+    if isinstance(client, str):
+        if client not in _clients or _clients[client].status != "running":
+            try:
+                _clients[client] = distributed.Client(
+                    client, timeout=_PATIENCE_SECONDS, set_as_default=False
+                )
+            except (OSError, ValueError) as error:
+                raise DeviceError(f"no Dask scheduler answers at {client!r}: {error}") from error
+        client = _clients[client]
+    if not isinstance(client, distributed.Client):
+        raise InputError(
+            f"client must be a dask.distributed.Client or a scheduler's address, not {client!r:.60}"
+        )
+    if client.status != "running":
+        raise DeviceError(f"the Dask client is {client.status}: connect a new one")
+    try:
+        client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
+    except TimeoutError as error:
+        address = client.scheduler.address
+        raise DeviceError(f"the cluster has no workers: run `dask worker {address}`") from error
+    return client
+
+
+def workers(client: Client) -> dict[str, dict[str, Any]]:
+    """What the scheduler knows of each worker, by address."""
+    return dict(sorted(client.scheduler_info(n_workers=-1)["workers"].items()))
+
+
+def share(client: Client, value: object) -> Any:
+    """A future of `value`, for many tasks to use.
+
+    The scheduler keeps it as a task. Scattered data would be lost with the worker that held it.
+    """
+    payload = require("cloudpickle", "cluster").dumps(value)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(pickle.loads, payload, pure=False)
