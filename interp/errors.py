@@ -21,8 +21,16 @@ class NotEnoughMemoryError(InterpError, MemoryError):
     """The job needs more memory than it may use."""
 
 
+class DiskError(InterpError):
+    """A scratch or checkpoint folder cannot be used."""
+
+
+class NotEnoughDiskError(DiskError, NotEnoughMemoryError):
+    """The tiles that do not fit in memory do not fit on the disk either."""
+
+
 class DeviceError(InterpError, RuntimeError):
-    """The device that was asked for does not work."""
+    """The device or the cluster that was asked for does not work."""
 
 
 class TrainingError(InterpError, RuntimeError):

@@ -7,6 +7,7 @@ and hand them to the host's BLAS. Only the names listed here exist.
 
 import ctypes
 import operator
+import threading
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -21,6 +22,26 @@ OPERATORS = "add sub mul truediv pow matmul and or xor rshift"
 # The sizes of the arrays that have crossed to the host, and the addresses on the device.
 downloads = []
 _addresses = set()
+# The stream of each copy into an existing array.
+uploads = []
+
+
+class Stream:
+    def __init__(self, non_blocking=False):
+        self.non_blocking = non_blocking
+
+    def use(self):
+        _thread.stream = self
+
+    def synchronize(self):
+        pass
+
+
+class _Thread(threading.local):
+    stream = Stream()
+
+
+_thread = _Thread()
 
 
 def _raw(value):
@@ -66,6 +87,12 @@ class ndarray:
     def get(self):
         downloads.append(self._array.size)
         return self._array.copy()
+
+    def set(self, host):
+        assert (type(host), host.shape, host.dtype) == (np.ndarray, self.shape, self.dtype)
+        assert self._array.flags.c_contiguous
+        uploads.append(_thread.stream)
+        self._array[...] = host
 
     @property
     def data(self):
@@ -165,10 +192,12 @@ def modules():
     cupy, cublas, cusolver = map(ModuleType, ("cupy", "cublas", "cusolver"))
     _libraries(cublas, cusolver)
     downloads.clear()
+    uploads.clear()
     device = SimpleNamespace(
         attributes={"SingleToDoublePrecisionPerfRatio": 64},
         compute_capability="89",
         synchronize=lambda: None,
+        use=lambda: None,
     )
     pool = SimpleNamespace(free_bytes=lambda: 0, used_bytes=lambda: 0, get_limit=lambda: 0)
     vars(cupy).update({name: _on_device(getattr(np, name)) for name in FUNCTIONS.split()})
@@ -185,6 +214,8 @@ def modules():
         ),
         cuda=SimpleNamespace(
             Device=lambda: device,
+            Stream=Stream,
+            get_current_stream=lambda: _thread.stream,
             runtime=SimpleNamespace(memGetInfo=lambda: (8 * 10**9, 8 * 10**9)),
             device=SimpleNamespace(
                 get_cublas_handle=lambda: "cublas", get_cusolver_handle=lambda: "cusolver"

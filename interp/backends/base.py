@@ -61,6 +61,17 @@ class Backend(ABC):
         """The context to hold for the length of a job."""
         return nullcontext()
 
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for the work that this thread has queued on the device."""
+
+    def copying_thread(self) -> Callable[[], None]:
+        """What a new thread calls first, so that its copies run beside the arithmetic."""
+        return lambda: None
+
+    def fill(self, tile: Array, read: Callable[..., Array]) -> None:
+        """Fill `tile` from `read`, which gives a host array, or fills the one that it is given."""
+        read(tile)
+
     def run(self, tasks: Sequence[Task]) -> None:
         """Run tasks that are listed in an order that respects their needs."""
         for task in tasks:

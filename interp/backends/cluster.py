@@ -2,6 +2,9 @@
 
 import pickle
 import warnings
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from interp.errors import DeviceError, InputError, require
@@ -42,6 +45,19 @@ def connect(client: Client | str) -> Client:
 def workers(client: Client) -> dict[str, dict[str, Any]]:
     """What the scheduler knows of each worker, by address."""
     return dict(sorted(client.scheduler_info(n_workers=-1)["workers"].items()))
+
+
+@contextmanager
+def cluster_errors() -> Iterator[None]:
+    """Name the cause when it is the cluster that fails, and not the work."""
+    try:
+        yield
+    except require("distributed", "cluster").KilledWorker as error:
+        raise DeviceError(
+            "one task has killed several Dask workers: they probably need more memory"
+        ) from error
+    except CancelledError as error:
+        raise DeviceError(f"the Dask cluster has dropped the work: {error}") from error
 
 
 def share(client: Client, value: object) -> Any:

@@ -2,6 +2,7 @@
 
 import importlib
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,25 @@ class CudaBackend(Backend):
             self.gemm(out, square, square)
             self.xp.cuda.Device().synchronize()
         return 2 * 1024**3 / (time.perf_counter() - start)
+
+    def synchronize(self) -> None:
+        self.xp.cuda.get_current_stream().synchronize()
+
+    def copying_thread(self) -> Callable[[], None]:
+        cuda, device = self.xp.cuda, self.xp.cuda.Device()
+
+        def begin() -> None:
+            # The device and the stream are each thread's own. A blocking stream would take turns
+            # with the default one.
+            device.use()
+            cuda.Stream(non_blocking=True).use()
+
+        return begin
+
+    def fill(self, tile: Array, read: Callable[..., Array]) -> None:
+        tile.set(host := read())
+        self.synchronize()
+        del host
 
     def _blas(self, name: str, dtype: np.dtype[Any], *arguments: object) -> None:
         cublas, letters = self._cublas, _LETTERS[name]

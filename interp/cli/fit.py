@@ -61,6 +61,9 @@ def fit(
     save: Annotated[Path | None, typer.Option(help="Write the model to this file.")] = None,
     device: shared.DeviceOption = "auto",
     memory: shared.MemoryOption = None,
+    scratch: shared.ScratchOption = None,
+    checkpoint: shared.CheckpointOption = None,
+    scheduler: shared.SchedulerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Solve Kα = y on a data set, and report the errors and the evidence.
@@ -94,6 +97,7 @@ def fit(
         data, features, feature_option, standardize,
         kernel=kernel, gamma=gammas[0] if gammas else "scale", ridge=ridge[0] if ridge else 0.0,
         degree=degree, coef0=coef0, nu=nu, depth=depth, device=device, memory=memory,
+        scratch=scratch, checkpoint=checkpoint, client=scheduler,
     )  # fmt: skip
     x, y, selection = inputs.with_names(data.x_train, data.columns), data.y_train, None
     if loo:
@@ -238,6 +242,7 @@ def _summary_rows(result: dict[str, Any]) -> list[tuple[str, object]]:
         ("RKHS norm", f"{report['rkhs_norm']:.9g}"),
         ("rank", f"{report['rank']:,}, condition number about {report['condition']:.0e}"),
         ("method", f"{report['method']} on {report['device']}, iterations: {report['iterations']}"),
+        ("tiles", shared.STORE_WORDS[report["store"]]),
         ("time", f"{report['seconds']:.2f} s"),
         ("peak memory", format_bytes(result["peak_bytes"])),
     ]

@@ -70,10 +70,25 @@ DeviceOption = Annotated[str, typer.Option("--device", help="auto, cpu or cuda."
 MemoryOption = Annotated[
     str | None, typer.Option("--memory", help="Such as 4GB [80% of what is free].")
 ]
+ScratchOption = Annotated[
+    Path | None,
+    typer.Option("--scratch", help="The folder for tiles beyond --memory [the system's]."),
+]
+CheckpointOption = Annotated[
+    Path | None,
+    typer.Option("--checkpoint", help="A folder from which the same command resumes if killed."),
+]
 SchedulerOption = Annotated[
     str | None,
     typer.Option("--scheduler", metavar="ADDRESS", help="Work on this Dask scheduler's workers."),
 ]
+
+STORE_WORDS = {
+    "memory": "in memory",
+    "host": "streamed from RAM to the GPU",
+    "disk": "streamed from disk",
+    "cluster": "on the Dask workers",
+}
 
 
 def condition_words(settings: dict[str, Any]) -> str:

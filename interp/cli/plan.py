@@ -37,25 +37,28 @@ def plan(
     depth: shared.DepthOption = 1,
     device: shared.DeviceOption = "auto",
     memory: shared.MemoryOption = None,
+    scratch: shared.ScratchOption = None,
+    checkpoint: shared.CheckpointOption = None,
+    scheduler: shared.SchedulerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show the method, memory and rough time of a fit, without running it.
 
     Example: interp plan --n 100000 --d 784 --memory 32GB
     """
-    from interp import backends
     from interp.backends.memory import format_bytes
     from interp.kernels import make_kernel
-    from interp.solver.plan import Job, Planner, budget_for
+    from interp.solver.job import Job
+    from interp.solver.places import Places, backend_for
+    from interp.solver.plan import Planner, budget_for
 
     if source is None and n is not None:
         if features:
             raise InputError("--features needs DATA: give the features' width as --d instead")
-        backend = backends.select(device)
+        backend, places = backend_for(device, scheduler), Places.of(scratch, checkpoint, scheduler)
         job = Job.of_kernel(n, d or 784, make_kernel(kernel, degree=degree, depth=depth))
-        result = Planner(replace(job, targets=targets), backend, budget_for(backend, memory)).plan(
-            ridge
-        )
+        job, budget = replace(job, targets=targets), budget_for(backend, memory)
+        result = Planner(job, backend, budget, places=places).plan(ridge)
     elif d is not None:
         raise InputError("--d describes data that is not at hand: give it with --n and no DATA")
     else:
@@ -69,11 +72,16 @@ def plan(
         result = inputs.estimator_for(
             data, features, feature_option, False, kernel=kernel, gamma=inputs.parse_gamma(gamma),
             ridge=ridge, degree=degree, depth=depth, device=device, memory=memory,
+            scratch=scratch, checkpoint=checkpoint, client=scheduler,
         ).plan(data.x_train, data.y_train)  # fmt: skip
 
     if as_json:
         print_json(asdict(result))
         return
+    tiles = shared.STORE_WORDS[result.store]
+    if result.stored_bytes:
+        folder = f" in {result.folder}" if result.folder else ""
+        tiles += f": up to {format_bytes(result.stored_bytes)}{folder}"
     print_table(
         [
             ("rows", f"{result.n:,}"),
@@ -83,6 +91,7 @@ def plan(
                 f"{format_bytes(result.bytes)} of {format_bytes(result.budget_bytes)} allowed",
             ),
             ("least memory", format_bytes(result.minimum_bytes)),
+            ("tiles", tiles),
             ("K kept", f"{result.kept_share:.0%} (the rest is recomputed)"),
             ("time", f"roughly {result.seconds:,.{0 if result.seconds > 10 else 1}f} s"),
         ]

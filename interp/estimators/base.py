@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from interp import backends
 from interp.arguments import check_number
 from interp.backends import Backend
 from interp.backends.arrays import Array, like, namespace, on_gpu
 from interp.errors import InputError
+from interp.estimators.parameters import Parameters
 from interp.estimators.preparation import (
     PRECOMPUTED,
     AnyKernel,
@@ -27,6 +26,7 @@ from interp.solver import Plan, Report, Solution, queries
 from interp.solver.checks import as_input_error, check_finite, real_array
 from interp.solver.factorization import Factorization
 from interp.solver.gram import Gram, blocks_of
+from interp.solver.places import Places
 from interp.solver.plan import Planner, budget_for
 
 
@@ -51,29 +51,8 @@ class Transient:
         return Transient, ()
 
 
-class Interpolator(BaseEstimator):
-    """Solves (K + ridge·I)α = y on the full Gram matrix.
-
-    Args:
-        kernel: A name from `interp.kernels.KERNELS`, a `Kernel`, "precomputed", or a function
-            that takes two matrices and returns the kernel between all pairs of their rows.
-        gamma: A number, "scale" or "auto", as in scikit-learn.
-        ridge: Added to the diagonal as it is, like scikit-learn's `alpha`.
-        degree, coef0: Of the polynomial kernel.
-        nu: The order of the Matérn kernel.
-        depth: The hidden layers of the NNGP and NTK kernels.
-        features: A transformer, fitted on the training inputs and saved with the model.
-        device: "cpu", "cuda", or "auto" for a GPU if one works.
-        memory: Bytes, or text such as "4GB". None is 80% of what is free.
-        keep_factor: Keep the factor and tiles, which makes `refit`, `partial_fit`,
-            `learning_curve`, `loo_predict` and `predict_std` cheaper. They are never pickled.
-
-    Attributes:
-        dual_coef_: α, a row for each training row.
-        report_: The residual, norm, rank and method of the last solve.
-        kernel_, gamma_: The kernel in use, and its gamma or None.
-        train_scores_: Kα.
-    """
+class Interpolator(Parameters):
+    __doc__ = Parameters.__doc__
 
     kernel_: AnyKernel
     report_: Report
@@ -81,39 +60,12 @@ class Interpolator(BaseEstimator):
     _feature_map: FeatureMap
     _transient: Transient
 
-    def __init__(
-        self,
-        kernel: AnyKernel = "rbf",
-        *,
-        gamma: float | str = "scale",
-        ridge: float = 0.0,
-        degree: int = 3,
-        coef0: float = 1.0,
-        nu: float = 1.5,
-        depth: int = 1,
-        features: Any = None,
-        device: str = "auto",
-        memory: int | str | None = None,
-        keep_factor: bool = False,
-    ) -> None:
-        self.kernel = kernel
-        self.gamma = gamma
-        self.ridge = ridge
-        self.degree = degree
-        self.coef0 = coef0
-        self.nu = nu
-        self.depth = depth
-        self.features = features
-        self.device = device
-        self.memory = memory
-        self.keep_factor = keep_factor
-
     def plan(self, X: Any, y: Any, *, loo: bool = False) -> Plan:
         """What `fit` would do and need. It changes nothing, and refuses what `fit` would.
 
         With `loo`, it also refuses a job whose leave-one-out would not fit in memory.
         """
-        planner = self._blank()._prepare(X, y, backends.select(self.device))[2]
+        planner = self._blank()._prepare(X, y, self._backend())[2]
         plan = planner.plan(self.ridge)
         if loo:
             planner.exact_methods(self.ridge)
@@ -145,7 +97,7 @@ class Interpolator(BaseEstimator):
         """Add rows. The result is that of a fit on all rows, with the first fit's kernel."""
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y)
-        started, backend = time.perf_counter(), backends.select(self.device)
+        started, backend = time.perf_counter(), self._backend()
         check_number("ridge", self.ridge, least=0)
         if self._precomputed:
             raise InputError("partial_fit needs the kernel itself, not kernel='precomputed'")
@@ -153,9 +105,8 @@ class Interpolator(BaseEstimator):
         y = self._joined_y(self._checked_y(y, len(new)))
         rows = namespace(new).concatenate([self.X_fit_, new])
         gram = self._feature_map.gram(rows, self.kernel_)
-        factorization, self._transient.factorization = self._transient.factorization, None
-        if factorization is None or factorization.backend.name != backend.name:
-            factorization = self._new_factorization(gram, self.ridge, y, backend)
+        if (factorization := self._take_kept()) is None:
+            factorization = self._new_factorization(gram, self.ridge, y)
         else:
             factorization.set_ridge(self.ridge)
             factorization.extend(gram)
@@ -190,7 +141,7 @@ class Interpolator(BaseEstimator):
     def predict_std(self, X: Any) -> Array:
         """The power function: a Gaussian process's posterior standard deviation at each row."""
         check_is_fitted(self)
-        rows = self._new_rows(X, backends.select(self.device))
+        rows = self._new_rows(X, self._backend())
         factorization = self._take_factorization(self._ridge)
         deviation = queries.standard_deviation(factorization, rows)
         self._put_back(factorization)
@@ -270,14 +221,6 @@ class Interpolator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "report_")
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = isinstance(self.kernel, str) and self.kernel == PRECOMPUTED
-        return tags
-
-    def _blank(self) -> Self:
-        return type(self)(**self.get_params(deep=False))
-
     @as_input_error()
     def _checked_x(self, X: Any, reset: bool) -> Array:
         images = self.features is not None if reset else bool(self._feature_map.steps)
@@ -306,18 +249,20 @@ class Interpolator(BaseEstimator):
         if self._precomputed and self.features is not None:
             raise InputError("features cannot be used with kernel='precomputed'")
         budget, kernel = budget_for(backend, self.memory), resolve_kernel(parameters, 1, 1.0)
+        places = self._places(fitting=True)
         if self.features is not None:
-            Planner(job_for(kernel, len(X), 1), backend, budget).plan(self.ridge)
+            Planner(job_for(kernel, len(X), 1), backend, budget, places=places).plan(self.ridge)
         features = FeatureMap.fitted(self.features, X, backend, budget)
-        self._feature_map = features if isinstance(kernel, Kernel) else features.held_whole()
+        streams = isinstance(kernel, Kernel) and not places.client
+        self._feature_map = features if streams else features.held_whole()
         job = replace(self._feature_map.job(X, parameters, backend), targets=self._width(y))
-        planner = Planner(job, backend, budget, self.keep_factor)
+        planner = Planner(job, backend, budget, self.keep_factor, places)
         planner.plan(self.ridge)
         return X, y, planner
 
     def _factorize(self, X: Any, y: Any) -> tuple[Factorization, Array]:
-        backend = backends.select(self.device)
-        X, y, _ = self._prepare(X, y, backend)
+        backend = self._backend()
+        X, y, planner = self._prepare(X, y, backend)
         rows = X
         if not self._precomputed:
             check_finite(X, "X")
@@ -326,16 +271,19 @@ class Interpolator(BaseEstimator):
                 # The model must not change when the caller's array does.
                 rows = rows.copy()
         gram = self._feature_map.first_gram(rows, self.get_params(deep=False))
-        factorization = self._new_factorization(gram, self.ridge, y, backend)
+        factorization = self._new_factorization(gram, self.ridge, y, places=planner.places)
         self.kernel_ = getattr(gram, "kernel", self.kernel)
         self._transient = Transient()
         return factorization, y
 
     def _new_factorization(
-        self, gram: Gram, ridge: float, y: Array, backend: Backend
+        self, gram: Gram, ridge: float, y: Array, reuse: bool = False, places: Places | None = None
     ) -> Factorization:
         return Factorization(
-            gram, ridge, backend, self.memory, targets=self._width(y), reuse=self.keep_factor
+            *(gram, ridge, self._backend(), self.memory),
+            targets=self._width(y),
+            reuse=reuse or self.keep_factor,
+            places=places or self._places(),
         )
 
     def _commit(self, factorization: Factorization, y: Array, started: float) -> None:
@@ -360,14 +308,19 @@ class Interpolator(BaseEstimator):
             self._transient.gram = self._feature_map.gram(self.X_fit_, self.kernel_)
         return self._transient.gram
 
-    def _take_factorization(self, ridge: float) -> Factorization:
+    def _take_factorization(self, ridge: float, reuse: bool = False) -> Factorization:
         """The kept factorisation or a new one. If its user fails, it is not seen again."""
-        backend = backends.select(self.device)
-        factorization, self._transient.factorization = self._transient.factorization, None
-        if factorization is None or factorization.backend.name != backend.name:
-            return self._new_factorization(self._gram(), ridge, self._y, backend)
+        factorization = self._take_kept()
+        if factorization is None:
+            return self._new_factorization(self._gram(), ridge, self._y, reuse)
         factorization.set_ridge(ridge)
         return factorization
+
+    def _take_kept(self) -> Factorization | None:
+        """The kept factorisation, unless the model has moved to another device or cluster."""
+        home = self._backend().name, self._places().client
+        kept, self._transient.factorization = self._transient.factorization, None
+        return kept if kept and (kept.backend.name, kept.client) == home else None
 
     def _put_back(self, factorization: Factorization) -> None:
         self._transient.factorization = factorization if self.keep_factor else None
@@ -386,7 +339,7 @@ class Interpolator(BaseEstimator):
                 weights[:, k] = self._weights
                 reports.append(self.report_)
                 continue
-            factorization = factorization or self._take_factorization(ridge)
+            factorization = factorization or self._take_factorization(ridge, reuse=True)
             factorization.set_ridge(ridge)
             solution = (factorization.solve if size == n else factorization.solve_leading)(
                 targets[:size]
@@ -409,7 +362,7 @@ class Interpolator(BaseEstimator):
         return self._feature_map(X, backend)
 
     def _predict_with(self, X: Any, weights: Array) -> Array:
-        backend = backends.select(self.device)
+        backend = self._backend()
         rows = self._new_rows(X, backend)
         job = job_for(self.kernel_, len(weights), rows[0].size)
         tile = Planner(job, backend, budget_for(backend, self.memory)).tile

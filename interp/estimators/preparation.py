@@ -15,7 +15,7 @@ from interp.kernels.catalogue import Spread, scale_gamma
 from interp.kernels.features import ImageFeatures
 from interp.solver.checks import check_finite, real_array
 from interp.solver.gram import FunctionGram, Gram, KernelGram, MatrixGram
-from interp.solver.plan import Job
+from interp.solver.job import Job
 from interp.solver.streamed import BLOCK_WIDTH, StreamedGram
 
 PRECOMPUTED = "precomputed"

@@ -11,7 +11,6 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.model_selection import train_test_split
 
-from interp import backends
 from interp.arguments import check_number
 from interp.backends.arrays import Array, to_host
 from interp.errors import InputError, SingularWarning
@@ -125,7 +124,7 @@ def _rows(
     estimator: Interpolator, X: Any, y: Any, validation: float | None, seed: int
 ) -> tuple[Interpolator, Rows, Rows | None]:
     """Split the data, and compute the features once, fitted on the training part only."""
-    template, backend = estimator._blank(), backends.select(estimator.device)
+    template, backend = estimator._blank().set_params(checkpoint=None), estimator._backend()
     X = template._checked_x(X, reset=True)
     check_finite(X, "X")
     y = template._checked_y(y, len(X))

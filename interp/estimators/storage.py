@@ -18,12 +18,14 @@ from interp.backends.arrays import on_gpu, to_host
 from interp.errors import InputError
 from interp.estimators.base import Interpolator, Transient
 from interp.estimators.models import InterpolatingClassifier, InterpolatingRegressor
+from interp.estimators.parameters import PLACES
 from interp.estimators.preparation import FeatureMap
 from interp.kernels import FEATURES, KERNELS, PixelFeatures
 from interp.solver import Report
 from interp.version import __version__
 
-FORMAT_VERSION = 1
+# Version 2 added the report's `store`, whose default is right for version 1.
+FORMAT_VERSION = 2
 _KEY = "interp-model"
 
 # The only classes that a file can name.
@@ -108,7 +110,9 @@ def _describe(value: Any, arrays: dict[str, Any]) -> Any:
         return {"value": kind.__name__, "fields": each(own)}
     if _ESTIMATORS.get(kind.__name__) is kind:
         fitted = {name: item for name, item in vars(value).items() if _is_fitted_name(name)}
-        parameters = each(value.get_params(deep=False))
+        parameters = each(
+            {k: v for k, v in value.get_params(deep=False).items() if k not in PLACES}
+        )
         return {"estimator": kind.__name__, "parameters": parameters, "fitted": each(fitted)}
     raise InputError(
         f"cannot save {value!r}: a model file holds no code, only interp's own kernels and "

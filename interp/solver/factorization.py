@@ -1,35 +1,31 @@
 """A factored Gram matrix, which takes the fastest method that works and can be used again."""
 
-import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from interp.arguments import check_number
 from interp.backends import Backend
 from interp.backends.arrays import Array
+from interp.backends.cluster import Client
+from interp.solver.checkpoint import Checkpoint, checkpoint_in
 from interp.solver.checks import target_columns
+from interp.solver.gradients import SingularError
 from interp.solver.gram import Gram
-from interp.solver.plan import FLOAT32, FLOAT64, LOW_RANK, PIVOTED, SHIFTED, Planner, budget_for
-from interp.solver.refine import (
-    Factor,
-    Refined,
-    SingularError,
-    solve_directly,
-    solve_iteratively,
-)
+from interp.solver.methods import CHOLESKYS, FLOAT64, LOW_RANK, PIVOTED, SHIFTED
+from interp.solver.places import MEMORY, Places
+from interp.solver.plan import Planner, budget_for
+from interp.solver.refine import Factor, Guide, Refined, solve_directly, solve_iteratively
 from interp.solver.singular import LowRankRidge, PseudoInverse
 from interp.solver.solution import Solution, assemble, unit_columns
 from interp.solver.system import System
-from interp.tiles.cholesky import cholesky
+from interp.solver.tiling import can_grow, tiled_factor
 from interp.tiles.factor import Triangle
 
 # The scales of K at which float32 neither overflows nor underflows.
 _FLOAT32_SCALES = (1e-12, 1e12)
-# The shift is this share of eps₃₂·√n·max Kᵢᵢ, the size of float32's effect on an eigenvalue.
-_SHIFT_SHARE = 0.25
 
 
 class Factorization:
@@ -47,20 +43,44 @@ class Factorization:
         *,
         targets: int = 1,
         reuse: bool = False,
+        places: Places | None = None,
     ) -> None:
         self.backend, self._memory = backend, memory
-        self._set_up(gram, ridge, targets, reuse, None)
+        self._set_up(gram, ridge, targets, reuse, places or Places(), None)
+        self._checkpoint: Checkpoint | None = None
         self._factor: Factor | None = None
         # Of K, as the last solve estimated it.
         self._least_eigenvalue = 0.0
         # The factor's method, the ridge's diagonal that it was made with, and what to try next.
         self._method, self._added = "", self.system.added
         self._untried = self._planner.methods(ridge)
+        self._store = MEMORY
 
     @property
     def nbytes(self) -> int:
         """The memory that the factor and the kept tiles hold."""
         return self.system.matrix.kept_bytes + (self._factor.nbytes if self._factor else 0)
+
+    @property
+    def client(self) -> Client | None:
+        return self._planner.places.client
+
+    @property
+    def tile(self) -> int:
+        """The edge of a block that this process has room to work on."""
+        return self._planner.tile
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """The context for work with the factor, which is given up if that work fails."""
+        try:
+            with self.backend.working():
+                yield
+        except BaseException:
+            # A traceback would keep the scratch file, or the workers' tiles.
+            self._discard()
+            self._untried = self._planner.methods(self.system.ridge)
+            raise
 
     def solve(self, y: Any) -> Solution:
         """Solve for targets `y`, with no new factorisation if the present one will do."""
@@ -68,11 +88,12 @@ class Factorization:
         columns = target_columns(y, len(self.system.repeats.group))
         targets, sizes = unit_columns(self.backend.asarray(columns))
         means = self.system.repeats.means(targets)
-        with self.backend.working():
+        with self._checkpointed(), self.working():
             while (answer := self._attempt(means)) is None:
-                self._factor = None
+                self._discard()
             self._least_eigenvalue = max(answer.smallest - self.system.ridge, 0.0)
             solution = assemble(self.system, self._factor, self._method, answer, targets, sizes)
+        solution = solution.stored_in(self._store)
         return solution.shaped_like(y, time.perf_counter() - started)
 
     def solve_leading(self, y: Any) -> Solution:
@@ -80,7 +101,7 @@ class Factorization:
         started, system = time.perf_counter(), self.system.leading(len(y))
         targets, sizes = unit_columns(self.backend.asarray(target_columns(y, len(y))))
         means = system.repeats.means(targets)
-        with self.backend.working():
+        with self.working():
             factor, method, answer = self._ready(), self._method, None
             if isinstance(factor, Triangle):
                 try:
@@ -91,6 +112,7 @@ class Factorization:
                 # A pivoted factor has no leading block to offer, so the rows get their own.
                 answer, factor, method = self._solve_afresh(system, means)
             solution = assemble(system, factor, method, answer, targets, sizes)
+        solution = solution.stored_in(self._store if isinstance(factor, Triangle) else MEMORY)
         return solution.shaped_like(y, time.perf_counter() - started)
 
     def set_ridge(self, ridge: float) -> None:
@@ -100,18 +122,20 @@ class Factorization:
             self.system = replace(self.system, ridge=float(ridge))
             self._untried = self._planner.methods(ridge)
             if not (isinstance(self._factor, Triangle) and self._still_a_guide(ridge)):
-                self._factor = None
+                self._discard()
 
     def extend(self, gram: Gram) -> None:
         """Move to a Gram matrix that has this one as its leading block, in O(n²m)."""
         old, leading = self.system, self._factor
-        self._set_up(gram, old.ridge, self._planner.job.targets, True, old)
+        self._set_up(gram, old.ridge, self._planner.job.targets, True, self._planner.places, old)
         self._factor, self._untried = None, self._planner.methods(old.ridge)
-        if isinstance(leading, Triangle) and self._planner.fits(self._method):
+        if isinstance(leading, Triangle) and can_grow(leading, self._method, self._planner):
             kept = leading.grid.edges[self.system.matrix.grid.shared_with(leading.grid)]
             added = [self._added[:kept], self.system.added[kept:]]
             self._added = self.backend.xp.concatenate(added)
-            self._factor = self._cholesky(self._method, leading)
+            self._factor = tiled_factor(
+                self.system, self._added, self._method, self._planner, leading=leading
+            )
 
     def exact_factor(self) -> Triangle | PseudoInverse:
         """A float64 factor of this very system, for what refinement cannot correct."""
@@ -122,27 +146,57 @@ class Factorization:
             return factor
         del factor
         self._untried = self._planner.exact_methods(self.system.ridge)
-        self._factor = None
-        with self.backend.working():
+        self._discard()
+        with self.working():
             # A solve shows whether the factor is of a singular matrix.
             while self._attempt(self.backend.xp.zeros((self.system.size, 1))) is None:
-                self._factor = None
+                self._discard()
         return self.exact_factor()
 
     def _set_up(
-        self, gram: Gram, ridge: float, targets: int, reuse: bool, smaller: System | None
+        self,
+        gram: Gram,
+        ridge: float,
+        targets: int,
+        reuse: bool,
+        places: Places,
+        smaller: System | None,
     ) -> None:
         """Plan, which may refuse; read the data; then plan again with what that showed."""
         backend = self.backend
         held = gram.held_bytes(backend) + (self.nbytes if smaller else 0)
         job = replace(gram.job(backend), targets=targets)
-        planner = Planner(job, backend, budget_for(backend, self._memory, held), reuse)
+        planner = Planner(job, backend, budget_for(backend, self._memory, held), reuse, places)
         planner.plan(ridge)
         with backend.working():
-            self.system = System.of(gram, float(ridge), backend, planner.tile, smaller)
+            self.system = System.of(
+                gram, float(ridge), backend, planner.matrix_tile, smaller, places.client
+            )
         planner.job = replace(gram.job(backend), n=self.system.size, targets=targets)
         self._planner = planner
-        self.plan = planner.plan(ridge)
+        planner.plan(ridge)
+
+    @contextmanager
+    def _checkpointed(self) -> Iterator[None]:
+        """The first solve saves its tiles, and goes on from those that were saved before."""
+        planner = self._planner
+        if planner.places.checkpoint is None:
+            yield
+            return
+        with checkpoint_in(planner.places.checkpoint, self.system) as saved:
+            self._checkpoint = saved
+            if saved.method:
+                planner.resumed = {saved.method: saved.tile}
+                planner.require_room(saved.method, "the factorisation in this checkpoint")
+                self._untried = [*CHOLESKYS[CHOLESKYS.index(saved.method) :], PIVOTED]
+            yield
+        self._checkpoint, planner.resumed = None, {}
+        planner.places = replace(planner.places, checkpoint=None)
+
+    def _discard(self) -> None:
+        factor, self._factor = self._factor, None
+        if isinstance(factor, Guide):
+            factor.store.close()
 
     def _still_a_guide(self, ridge: float) -> bool:
         """Whether conjugate gradients would cross from the factor's ridge to this one in time."""
@@ -163,7 +217,7 @@ class Factorization:
             return None
 
     def _refine(self, system: System, factor: Factor, means: Array) -> Refined | None:
-        if not isinstance(factor, Triangle) or self._is_exact(system):
+        if not isinstance(factor, Guide) or self._is_exact(system):
             return solve_directly(system, factor, means)
         instead = next((method for method in self._untried if method != SHIFTED), PIVOTED)
         limit = self._planner.iteration_limit(self._method, instead)
@@ -177,6 +231,7 @@ class Factorization:
         while self._factor is None:
             method = self._untried[0]
             self._method, self._added = method, self.system.added
+            self._store = self._planner.layout(method).store
             self._factor = self._make(method)
             self._untried = self._untried[1:] or [PIVOTED]
         return self._factor
@@ -192,20 +247,7 @@ class Factorization:
         in_range = _FLOAT32_SCALES[0] < system.scale < _FLOAT32_SCALES[1]
         if (method != FLOAT64 and not in_range) or not planner.fits(method):
             return None
-        return self._cholesky(method)
-
-    def _cholesky(self, method: str, leading: Triangle | None = None) -> Triangle | None:
-        system = self.system
-        system.matrix.keep(self._planner.kept_bytes(method))
-        noise = float(np.finfo(np.float32).eps) * math.sqrt(system.size) * system.scale
-        return cholesky(
-            system.matrix,
-            self._added,
-            "float32" if method in (FLOAT32, SHIFTED) else "float64",
-            scale=system.scale,
-            shift=_SHIFT_SHARE * noise if method == SHIFTED else 0.0,
-            leading=leading,
-        )
+        return tiled_factor(system, self._added, method, planner, self._checkpoint)
 
     def _solve_afresh(self, system: System, means: Array) -> tuple[Refined, Factor, str]:
         if self._method == LOW_RANK:

@@ -13,7 +13,7 @@ from interp.errors import InputError
 from interp.kernels import Kernel
 from interp.kernels.points import Points
 from interp.solver.checks import check_finite, check_symmetric, real_array, rounding_of
-from interp.solver.plan import Job
+from interp.solver.job import Job
 from interp.tiles.matrix import Entries
 
 # Slices of some new rows, each with the blocks of k(those rows, training rows).
@@ -103,9 +103,12 @@ class KernelGram(Gram):
         return diagonal
 
     def _between(self, left: tuple[Points, Array], right: tuple[Points, Array]) -> Entries:
+        # Workers get this function, and have no use for the rows that `self` would bring along.
+        kernel = self.kernel
+
         def block(rows: Array, columns: Array) -> Array:
-            sums = self.kernel.pair_sums(left[0][rows], right[0][columns])
-            return self.kernel.finish(sums, left[1][rows][:, None], right[1][columns])
+            sums = kernel.pair_sums(left[0][rows], right[0][columns])
+            return kernel.finish(sums, left[1][rows][:, None], right[1][columns])
 
         return block
 

@@ -1,65 +1,38 @@
-"""Choose the method, the tile size and the use of memory, before anything large is allocated."""
+"""Choose the method, the tile size and the tiles' place, before anything large is allocated."""
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Self
+from functools import cached_property
 
 from interp.arguments import check_number
-from interp.backends import Backend
-from interp.backends.memory import format_bytes, parse_bytes
-from interp.errors import NotEnoughMemoryError
-from interp.kernels import NNGP, Kernel, Laplacian
+from interp.backends import Backend, cluster
+from interp.backends.memory import available_host_bytes, format_bytes, parse_bytes
+from interp.errors import NotEnoughDiskError, NotEnoughMemoryError
+from interp.solver.job import Job
+from interp.solver.methods import (
+    CHOLESKYS,
+    FLOAT32,
+    FLOAT64,
+    LOW_RANK,
+    PIVOTED,
+    SHIFTED,
+    SPARSE,
+    precision_of,
+)
+from interp.solver.places import CLUSTER, DISK, HOST, MEMORY, Places
+from interp.tiles import sparse_inverse
 from interp.tiles.factor import WIDE_BLOCK
 from interp.tiles.grid import HEAD
 
-FLOAT32, SHIFTED, FLOAT64 = "cholesky-float32", "cholesky-float32-shifted", "cholesky-float64"
-PIVOTED, LOW_RANK = "pivoted-cholesky", "low-rank-ridge"
-
 _SAFE_SHARE = 0.8
-_USUAL_ITERATIONS = 4
-_SMALLEST_TILE = 48
+# Past this share of its limit, a Dask worker starts to move data to its disk.
+_WORKER_SHARE = 0.6
+# The sparse method may converge too slowly and be given up, so it must promise this much.
+_WORTH_THE_RISK = 0.75
+_SMALLEST_TILE, _FAST_TILE, _LARGEST_CLUSTER_TILE = 48, 384, 3840
 # The Python objects behind a tile: its arrays' headers, and its task in the thread pool.
 _TILE_OVERHEAD = 3000
-
-
-@dataclass(frozen=True)
-class Job:
-    """The size of a problem. Costs are in float64 operations of a large matrix product."""
-
-    n: int
-    features: int | None
-    entry_cost: float
-    # Copies of the data, and whatever else is held throughout.
-    fixed_bytes: int = 0
-    # Whether K's entries are in the device's memory already, so that no tile need be kept.
-    stored: bool = False
-    rank_bound: float = math.inf
-    # How many tile-sized arrays a core holds at once.
-    scratch_tiles: int = 4
-    setup_cost: float = 0.0
-    targets: int = 1
-    # A wide block of columns, for leave-one-out and the standard deviation.
-    block_bytes: int = 0
-
-    @classmethod
-    def of_kernel(
-        cls, n: int, d: int, kernel: Kernel, itemsize: int = 8, coded: bool = False
-    ) -> Self:
-        """`coded` rows are 8-bit data, which is smaller and faster."""
-        layers = int(kernel.depth) if isinstance(kernel, NNGP) else 0
-        cost = (
-            (20 if isinstance(kernel, Laplacian) else 1 if coded else 2) * d + 300 + 2000 * layers
-        )
-        return cls(
-            *(n, d, cost, n * d * (itemsize + (2 if coded else 8))),
-            rank_bound=kernel.rank_bound(d),
-            scratch_tiles=12 if layers else 5,
-        )
-
-    @classmethod
-    def of_function(cls, n: int, d: int) -> Self:
-        """A user's function is taken to cost what the RBF kernel does."""
-        return cls(n, d, 2 * d + 300, 8 * n * d, scratch_tiles=8)
+_BYTES_A_SECOND = {HOST: 1e10, DISK: 1e9}
 
 
 @dataclass(frozen=True)
@@ -71,13 +44,32 @@ class Plan:
     precision: str
     device: str
     tile: int
-    # The expected peak, the least that would do, and what may be used.
+    # On the device: the expected peak, the least with this `store`, and what may be used.
     bytes: int
     minimum_bytes: int
     budget_bytes: int
     # The share of K that is kept in float64; the rest is recomputed for every product.
     kept_share: float
     seconds: float
+    # Where the tiles live: "memory", "host" (RAM, behind a GPU), "disk" or "cluster".
+    store: str = MEMORY
+    # The most that is put there, or in a checkpoint, and the folder if that is on a disk.
+    stored_bytes: int = 0
+    folder: str | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where one method's tiles go."""
+
+    store: str
+    tile: int
+    # The device's bytes that it cannot do without, and the bytes that go elsewhere.
+    least: int
+    stored: int = 0
+    # The device's bytes for resident tiles, and for each of the buffers that others pass through.
+    room: float = math.inf
+    window: int = 0
 
 
 def budget_for(backend: Backend, memory: int | str | None, held: int = 0) -> int:
@@ -93,6 +85,9 @@ class Planner:
     budget: int
     # Whether more solves will follow the first.
     reuse: bool = False
+    places: Places = field(default_factory=Places)
+    # The tile sizes that a checkpoint has settled, by method.
+    resumed: dict[str, int] = field(default_factory=dict)
     tile: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -100,13 +95,30 @@ class Planner:
         while self.tile > _SMALLEST_TILE and self._scratch_bytes() > self.budget / 10:
             self.tile = max(self.tile // 2, _SMALLEST_TILE)
 
+    @property
+    def matrix_tile(self) -> int:
+        """The edge of K's own tiles."""
+        if not self.places.client:
+            return self.tile
+        even = self.job.n // (6 * self._threads) // 48 * 48
+        return min(max(even, _FAST_TILE), _LARGEST_CLUSTER_TILE, self.job.n)
+
     def methods(self, ridge: float) -> list[str]:
         """The methods to try, in order: each is slower and surer than the one before."""
-        if self._low_rank():
+        if self.job.low_rank:
             return [LOW_RANK, FLOAT64, PIVOTED] if ridge else [PIVOTED]
-        if self.fits(FLOAT64) and self._cost(FLOAT64) <= self._cost(FLOAT32):
-            return [FLOAT64, PIVOTED]
-        return [FLOAT32, SHIFTED, FLOAT64, PIVOTED]
+        methods = [FLOAT32, SHIFTED, FLOAT64, PIVOTED]
+        if self._beats(FLOAT64, FLOAT32, 1.0):
+            methods = [FLOAT64, PIVOTED]
+        # It leaves no factor to use again, to resume or to spread over workers.
+        alone = not (self.reuse or self.places.checkpoint or self.places.client)
+        if (
+            alone
+            and self.backend.name == "cpu"
+            and self._beats(SPARSE, methods[0], _WORTH_THE_RISK)
+        ):
+            return [SPARSE, *methods]
+        return methods
 
     def exact_methods(self, ridge: float) -> list[str]:
         """The methods that leave-one-out and the deviation can use, or a refusal.
@@ -116,105 +128,203 @@ class Planner:
         self.job = replace(self.job, block_bytes=16 * self.job.n * min(WIDE_BLOCK, self.tile))
         if self.methods(ridge) == [PIVOTED]:
             return [PIVOTED]
-        self.require(self.least_bytes(FLOAT64), "a float64 factor")
+        self.require_room(FLOAT64, "a float64 factor")
         return [FLOAT64, PIVOTED]
 
     def plan(self, ridge: float) -> Plan:
-        """The plan for the first method, or a refusal that says how much memory it needs."""
+        """The plan for the first method, or a refusal that says how much room it needs."""
         check_number("ridge", ridge, least=0)
         method = self.methods(ridge)[0]
-        least = self.least_bytes(method)
-        self.require(least, f"a fit of {self.job.n:,} rows")
-        kept = self.kept_bytes(method)
+        self.require_room(method, f"a fit of {self.job.n:,} rows")
+        layout = self.layout(method)
+        streams = layout.store in (HOST, DISK)
+        rate = self._rate * (self._threads / self.backend.workers if self.places.client else 1)
         return Plan(
             n=self.job.n,
             method=method,
-            precision="float32" if method in (FLOAT32, SHIFTED) else "float64",
+            precision=precision_of(method),
             device=self.backend.name,
-            tile=self.tile,
-            bytes=least + kept,
-            minimum_bytes=least,
+            tile=layout.tile,
+            bytes=self.budget if streams else layout.least + self.kept_bytes(method),
+            minimum_bytes=layout.least,
             budget_bytes=self.budget,
-            kept_share=1 - self._missing_share(method),
-            seconds=self._cost(method) / self.backend.float64_rate(),
+            kept_share=1 - self._recomputed_share(method),
+            seconds=self._cost(method) / rate,
+            store=layout.store,
+            stored_bytes=layout.stored,
+            folder=str(self.places.folder) if self._writes(layout) else None,
         )
+
+    def layout(self, method: str) -> Layout:
+        tile = self.resumed.get(method, self.matrix_tile if method in CHOLESKYS else self.tile)
+        if method not in (*CHOLESKYS, SPARSE):
+            n, rank = self.job.n, self.job.rank_bound
+            factor = 16 * n * int(rank) if self.job.low_rank else 8 * n * n
+            return Layout(MEMORY, tile, self.base_bytes() + factor)
+        if method == SPARSE:
+            tile = min(tile, sparse_inverse.LARGEST_TILE)
+        tiles = self._tile_bytes(method, tile)
+        if self.places.client:
+            return Layout(CLUSTER, tile, self.base_bytes(), tiles)
+        saved = tiles if self.places.checkpoint else 0
+        whole = Layout(MEMORY, tile, self._held_bytes(method, tile) + tiles, saved)
+        if whole.least <= self.budget:
+            return whole
+        options = [whole]
+        while True:
+            options.append(option := self._streamed(method, tile))
+            # A band with a row for each core is worth smaller tiles, while those are still fast.
+            rows = self.backend.workers if tile > _FAST_TILE and method != SPARSE else 1
+            if option.room >= rows * self._row_bytes(method, tile):
+                return option
+            if tile <= _SMALLEST_TILE or method in self.resumed:
+                return min(options, key=lambda layout: layout.least)
+            tile = max(tile * 3 // 4 // 48 * 48, _SMALLEST_TILE)
 
     def require(self, needed: int, what: str) -> None:
         if needed > self.budget:
             other = ", or use device='cpu'" if self.backend.name == "cuda" else ""
             raise NotEnoughMemoryError(
-                f"{what} needs {format_bytes(needed)} ({needed:,} bytes) of {self.backend.name} "
+                f"{what} needs {_exactly(needed)} of {self.backend.name} "
                 f"memory, but may use only {format_bytes(self.budget)}: "
                 f"raise `memory` if more is free, or use fewer rows{other}"
             )
 
+    def require_room(self, method: str, what: str) -> None:
+        layout = self.layout(method)
+        needs = f"{what} needs {_exactly(layout.stored)} for its tiles"
+        if self._writes(layout) and layout.stored > self._free_disk:
+            raise NotEnoughDiskError(
+                f"{needs}, but may use only {format_bytes(self.budget)} of memory, and the disk of "
+                f"{self.places.folder} has {format_bytes(self._free_disk)} free: "
+                f"put `{'checkpoint' if self.places.checkpoint else 'scratch'}` on a larger disk, "
+                "or use fewer rows"
+            )
+        if layout.store == CLUSTER and layout.stored > self._cluster_bytes:
+            raise NotEnoughMemoryError(
+                f"{needs}, but the Dask workers can hold {format_bytes(self._cluster_bytes)}, "
+                f"{_WORKER_SHARE:.0%} of their memory: add workers, or use fewer rows"
+            )
+        self.require(layout.least, what)
+
     def fits(self, method: str) -> bool:
-        return self.least_bytes(method) <= self.budget
+        try:
+            self.require_room(method, method)
+        except NotEnoughMemoryError:
+            return False
+        return True
 
     def base_bytes(self) -> int:
         """Everything but the factor and the kept tiles."""
         vectors = 8 * self.job.n * (self.job.targets + 4) * (2 * self.backend.workers + 12)
-        tiles = 0 if self._through_features() else (self.job.n // self.tile + 2) ** 2 // 2
         held = self.job.fixed_bytes + self.job.block_bytes
-        return held + self._scratch_bytes() + vectors + _TILE_OVERHEAD * tiles
-
-    def least_bytes(self, method: str) -> int:
-        n = self.job.n
-        if method in (FLOAT32, SHIFTED):
-            factor = self._triangle_bytes() // 2 + 4 * n * min(HEAD, self.tile)
-        elif method == FLOAT64:
-            factor = self._triangle_bytes()
-        else:
-            factor = 16 * n * int(self.job.rank_bound) if self._low_rank() else 8 * n * n
-        return self.base_bytes() + factor
+        return held + self._scratch_bytes() + vectors + self._overhead_bytes(self.tile)
 
     def kept_bytes(self, method: str) -> int:
+        layout = self.layout(method)
         # A direct solve multiplies by K once or twice, which a GPU does as fast without tiles.
-        single_use = method not in (FLOAT32, SHIFTED) and not self.reuse
-        if self.job.stored or (single_use and (self.backend.name == "cuda" or self._low_rank())):
+        single_use = precision_of(method) == "float64" and not self.reuse
+        if single_use and (self.backend.name == "cuda" or self.job.low_rank):
             return 0
-        return max(min(self._triangle_bytes(), self.budget - self.least_bytes(method)), 0)
+        if self.job.stored or self.places.client or method == SPARSE or layout.store != MEMORY:
+            return 0
+        return max(min(self._triangle_bytes(self.tile), self.budget - layout.least), 0)
 
     def iteration_limit(self, method: str, instead: str) -> int:
         """How many iterations with the present factor cost as much as changing method."""
         if not self.fits(instead):
             return 500
-        return int(min(max(self._cost(instead) / self._iteration_cost(method), 12), 500))
+        each = self.job.iteration_cost(method, *self._handicaps(method))
+        return int(min(max(self._cost(instead) / each, 12), 500))
 
-    def _low_rank(self) -> bool:
-        return self.job.rank_bound <= self.job.n / 4
+    def _beats(self, method: str, other: str, margin: float) -> bool:
+        if not self.fits(method):
+            return False
+        # A small gain in arithmetic is not worth a visit to the disk.
+        leaves = self.layout(method).store != MEMORY and self.layout(other).store == MEMORY
+        needless = leaves and method != SPARSE
+        return not needless and self._cost(method) <= margin * self._cost(other)
 
-    def _through_features(self) -> bool:
-        """Whether products go through X, as for a tall linear problem, and need no tiles."""
-        return self._low_rank() and self.job.rank_bound == self.job.features
+    def _streamed(self, method: str, tile: int) -> Layout:
+        """Tiles pass through two buffers, beside at least one resident row."""
+        row, tiles = self._row_bytes(method, tile), self._tile_bytes(method, tile)
+        window = min(row, 32 * self.backend.workers * tile**2) if method == SPARSE else row
+        held = self._held_bytes(method, tile) + 2 * window
+        room = self.budget - held
+        stored = tiles if self.places.checkpoint else min(tiles - room + 2 * row, tiles)
+        in_ram = self.backend.name == "cuda" and not self.places.checkpoint
+        store = HOST if in_ram and stored <= self._free_ram else DISK
+        return Layout(store, tile, held + row, stored, room, window)
 
-    def _triangle_bytes(self) -> int:
-        return 4 * self.job.n * (self.job.n + self.tile)
+    def _writes(self, layout: Layout) -> bool:
+        return layout.store in (MEMORY, DISK) and layout.stored > 0
+
+    # Each is read once, so that a layout does not change as its own tiles take the room.
+    @cached_property
+    def _free_disk(self) -> int:
+        return self.places.free_disk()
+
+    @cached_property
+    def _free_ram(self) -> float:
+        return _SAFE_SHARE * available_host_bytes()
+
+    @cached_property
+    def _rate(self) -> float:
+        return self.backend.float64_rate()
+
+    @cached_property
+    def _workers(self) -> list[tuple[int, float]]:
+        found = cluster.workers(self.places.client).values()
+        return [(worker["nthreads"], worker["memory_limit"] or math.inf) for worker in found]
+
+    @property
+    def _threads(self) -> int:
+        return max(sum(threads for threads, _ in self._workers), 1)
+
+    @property
+    def _cluster_bytes(self) -> float:
+        return _WORKER_SHARE * sum(limit for _, limit in self._workers)
+
+    def _held_bytes(self, method: str, tile: int) -> int:
+        """Everything but the method's tiles."""
+        beside = sparse_inverse.bytes_beside_tiles(self.job.n, self.backend.workers)
+        smaller = max(self._overhead_bytes(tile) - self._overhead_bytes(self.tile), 0)
+        return self.base_bytes() + smaller + (beside if method == SPARSE else 0)
+
+    def _overhead_bytes(self, tile: int) -> int:
+        count = 0 if self.job.through_features else (self.job.n // tile + 2) ** 2 // 2
+        return _TILE_OVERHEAD * count
+
+    def _tile_bytes(self, method: str, tile: int) -> int:
+        if method == FLOAT64:
+            return self._triangle_bytes(tile)
+        head = 0 if method == SPARSE else 4 * self.job.n * min(HEAD, tile)
+        return self._triangle_bytes(tile) // 2 + head
+
+    def _row_bytes(self, method: str, tile: int) -> int:
+        return tile * (8 * self.job.n if method == FLOAT64 else 4 * (self.job.n + min(HEAD, tile)))
+
+    def _triangle_bytes(self, tile: int) -> int:
+        return 4 * self.job.n * (self.job.n + tile)
 
     def _scratch_bytes(self) -> int:
         width = self.job.scratch_tiles * self.tile + 2 * (self.job.features or 0)
         return 8 * self.tile * width * self.backend.workers
 
-    def _missing_share(self, method: str) -> float:
-        return 0.0 if self.job.stored else 1 - self.kept_bytes(method) / self._triangle_bytes()
+    def _recomputed_share(self, method: str) -> float:
+        if self.job.stored:
+            return 0.0
+        return 1 - self.kept_bytes(method) / self._triangle_bytes(self.tile)
 
-    def _pass_cost(self) -> float:
-        """A thin product with a float64 triangle and its transpose: mostly memory traffic."""
-        return self.job.n**2 * (50 + 2.5 * (self.job.targets + 2))
-
-    def _build_cost(self) -> float:
-        return self.job.n**2 / 2 * self.job.entry_cost
-
-    def _iteration_cost(self, method: str) -> float:
-        return 1.5 * self._pass_cost() + self._missing_share(method) * self._build_cost()
+    def _handicaps(self, method: str) -> tuple[float, float]:
+        """The share of K to recompute, and the cost of reading the shelved tiles once."""
+        layout = self.layout(method)
+        speed = _BYTES_A_SECOND.get(layout.store)
+        return self._recomputed_share(method), layout.stored / speed * self._rate if speed else 0.0
 
     def _cost(self, method: str) -> float:
-        n, first = self.job.n, self.job.setup_cost + self._build_cost()
-        if method in (FLOAT32, SHIFTED):
-            factor = n**3 / 3 / self.backend.float32_speedup
-            return first + factor + (_USUAL_ITERATIONS + 1) * self._iteration_cost(method)
-        if method != FLOAT64 and self._low_rank():
-            rank = self.job.rank_bound
-            factor = n * rank * (12 * rank + self.job.entry_cost)
-            return factor + (0 if self._through_features() else first)
-        return first + n**3 / 3 + self._iteration_cost(method) + 2 * self._pass_cost()
+        return self.job.cost(method, self.backend.float32_speedup, *self._handicaps(method))
+
+
+def _exactly(amount: int) -> str:
+    return f"{format_bytes(amount)} ({amount:,} bytes)"

@@ -50,7 +50,7 @@ def leave_one_out(factorization: Factorization, targets: Array) -> Array:
     targets = backend.asarray(targets)
     factor = factorization.exact_factor()
     solution, system = factorization.solve(targets), factorization.system
-    with backend.working():
+    with factorization.working():
         if isinstance(factor, Triangle):
             inverse, unreachable = factor.inverse_diagonal(), xp.zeros(system.size)
         else:
@@ -76,14 +76,14 @@ def leave_one_out(factorization: Factorization, targets: Array) -> Array:
 def standard_deviation(factorization: Factorization, new: Array) -> Array:
     """√(k(x, x) − kₓᵀ(K + ridge·I)⁻¹kₓ) for each new row."""
     backend, system = factorization.backend, factorization.system
-    xp, first, tile = backend.xp, system.repeats.first, factorization.plan.tile
+    xp, first, tile = backend.xp, system.repeats.first, factorization.tile
     variance = system.gram.self_values(new, backend).copy()
     factor = factorization.exact_factor()
 
     def fill(block: Entries, columns: Array, rows: slice, part: slice) -> None:
         columns[part] = block(rows, first[part]).T
 
-    with backend.working(), track("Standard deviation", len(new)) as advance:
+    with factorization.working(), track("Standard deviation", len(new)) as advance:
         for batch, block in system.gram.against(new, backend):
             for rows in chunks(batch.stop - batch.start, min(WIDE_BLOCK, tile)):
                 columns = xp.empty((system.size, rows.stop - rows.start))

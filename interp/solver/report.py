@@ -22,6 +22,7 @@ class Report:
         iterations: How many times that factor was applied.
         device: "cpu" or "cuda".
         seconds: Wall-clock time.
+        store: Where the tiles lived: "memory", "host" (RAM, behind a GPU), "disk" or "cluster".
     """
 
     residual: float
@@ -34,3 +35,4 @@ class Report:
     iterations: int
     device: str
     seconds: float
+    store: str = "memory"

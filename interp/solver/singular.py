@@ -10,10 +10,12 @@ from interp.backends import Backend
 from interp.backends.arrays import Array, chunks
 from interp.solver.system import System, not_semidefinite
 from interp.tiles.cholesky import cholesky
+from interp.tiles.elimination import Elimination
 from interp.tiles.factor import WIDE_BLOCK, Triangle
 from interp.tiles.grid import Grid
 from interp.tiles.matrix import TiledMatrix
 from interp.tiles.pivoted import Pivoted, pivoted_cholesky
+from interp.tiles.store import LocalStore
 
 Reserve = Callable[[int], None]
 
@@ -46,7 +48,8 @@ def _factor_of_products(rows: Array, added: Array, backend: Backend, tile: int) 
         backend.gemm(block, rows[down], rows[across].T)
         return block
 
-    return cholesky(TiledMatrix(entries, Grid.of(len(rows), tile), backend), added, "float64")
+    matrix = TiledMatrix(entries, Grid.of(len(rows), tile), backend)
+    return cholesky(matrix, Elimination(added, "float64"))
 
 
 class PseudoInverse:
@@ -156,7 +159,8 @@ def _low_rank_factor(system: System, tile: int, reserve: Reserve) -> Array:
     rank, spans = pivoted.top.grid.size, pivoted.top.grid.spans()
     columns = backend.xp.zeros((rank, system.size))
     columns[:, pivoted.order[rank:]] = pivoted.bottom
-    for (i, j), block in pivoted.top.tiles.items():
+    assert isinstance(pivoted.top.store, LocalStore)
+    for (i, j), block in pivoted.top.store.resident.items():
         columns[spans[j], pivoted.order[spans[i]]] = block.T
     return columns
 

@@ -43,6 +43,9 @@ class Solution:
         report = replace(self.report, seconds=seconds)
         return replace(self, alpha=alpha, fitted=fitted, weights=weights, report=report)
 
+    def stored_in(self, store: str) -> Self:
+        return replace(self, report=replace(self.report, store=store))
+
     def warn(self, stacklevel: int) -> None:
         if self.caution:
             warning = SingularWarning(self.caution)

@@ -13,7 +13,7 @@ from interp.kernels.catalogue import Spread
 from interp.kernels.points import Points
 from interp.progress import track
 from interp.solver.gram import Batches, Gram, blocks_of
-from interp.solver.plan import Job
+from interp.solver.job import Job
 from interp.tiles.matrix import Entries
 
 # Feature columns held at once: enough for full speed in a matrix product.

@@ -7,17 +7,19 @@ equally gives the α of least norm.
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
 from interp.backends import Backend
 from interp.backends.arrays import Array
+from interp.backends.cluster import Client
 from interp.errors import NotPositiveSemidefiniteError
 from interp.kernels import Linear
 from interp.solver.gram import Gram, KernelGram
 from interp.solver.repeats import Repeats
+from interp.tiles.cluster import ClusterMatrix
 from interp.tiles.grid import Grid
 from interp.tiles.matrix import TiledMatrix
 
@@ -41,7 +43,13 @@ class System:
 
     @classmethod
     def of(
-        cls, gram: Gram, ridge: float, backend: Backend, tile: int, smaller: "System | None" = None
+        cls,
+        gram: Gram,
+        ridge: float,
+        backend: Backend,
+        tile: int,
+        smaller: "System | None" = None,
+        client: Client | None = None,
     ) -> Self:
         """`smaller` is the system of some leading rows, whose tiles are taken over."""
         everything, diagonal = gram.entries(backend)
@@ -55,7 +63,8 @@ class System:
 
         grid = smaller.matrix.grid.grown(len(first), tile) if smaller else Grid.of(len(first), tile)
         entries = distinct if repeats else everything
-        matrix = TiledMatrix(entries, grid, backend, symmetric=gram.symmetric)
+        kind = partial(ClusterMatrix, client) if client else TiledMatrix
+        matrix = kind(entries, grid, backend, symmetric=gram.symmetric)
         if smaller:
             matrix.inherit(smaller.matrix)
         return cls(gram, repeats, matrix, diagonal[first], ridge)

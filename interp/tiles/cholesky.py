@@ -1,85 +1,119 @@
-"""The Cholesky factorisation over tiles."""
+"""The Cholesky factorisation in this process, in bands of rows that fit in memory."""
 
+from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
-
-from interp.backends.arrays import Array, to_host
+from interp.backends.arrays import Array
 from interp.backends.threads import Task
-from interp.progress import track
+from interp.progress import Advance, track
+from interp.tiles.elimination import Elimination
 from interp.tiles.factor import Triangle
+from interp.tiles.grid import row_keys
 from interp.tiles.matrix import TiledMatrix
+from interp.tiles.store import LocalStore, Tiles
 
-# Added to float32 tiles, relative to the diagonal: far below their rounding, yet it keeps the
-# products of a narrow kernel out of the subnormal range, where processors are many times slower.
-_FLOOR = 1e-12
+
+class _BreakdownError(Exception):
+    """A pivot is not positive."""
 
 
 def cholesky(
     matrix: TiledMatrix,
-    added: Array,
-    precision: str,
+    steps: Elimination,
+    store: LocalStore | None = None,
     *,
-    scale: float = 0.0,
-    shift: float = 0.0,
     leading: Triangle | None = None,
 ) -> Triangle | None:
-    """Factor matrix + diag(added) + shift·I, or return None if that breaks down.
+    """Factor the matrix into `store`, or return None if that breaks down.
 
-    A tile is built only when its turn comes, so an early breakdown costs little. The first
-    column is factored and subtracted in float64: it takes out the large eigenvalues, and what is
-    left is small, so that rounding it to float32 does far less harm.
-
-    `scale` is the largest diagonal entry. `leading` is the same factor of a leading block.
+    A tile is built only when its turn comes, so an early breakdown costs little. Tiles on the
+    store's shelf are not computed again, nor those of `leading`, the factor of a leading block.
     """
-    backend, spans, xp = matrix.backend, matrix.grid.spans(), matrix.backend.xp
-    done = matrix.grid.shared_with(leading.grid) if leading else 0
-    tiles = {key: tile for key, tile in leading.tiles.items() if key[0] < done} if leading else {}
-    broken: list[int] = []
+    store, rows, done = store or LocalStore(matrix.backend), len(matrix.spans), 0
+    if leading:
+        assert isinstance(leading.store, LocalStore)
+        done = matrix.grid.shared_with(leading.grid)
+        store.resident |= {key: t for key, t in leading.store.resident.items() if key[0] < done}
+    total = sum(j + 1 for i in range(done, rows) for j in range(i) if not store.shelved((i, j)))
+    try:
+        with track(f"Factoring in {steps.precision}", total) as advance:
+            for band in _bands(matrix, steps, range(done, rows), store.room):
+                _Band(matrix, steps, store, band, advance).factor()
+    except BaseException as error:
+        store.close()
+        if isinstance(error, _BreakdownError):
+            return None
+        raise
+    return Triangle(store, matrix.grid, matrix.backend)
 
-    def start(i: int, j: int) -> Array:
-        """The tile less the first column's share, in its working precision."""
-        tile = matrix.tile(i, j).copy()
-        if i == j:
-            index = xp.arange(len(tile))
-            tile[index, index] += added[spans[i]] + shift
-        if j == 0:
-            return tile
-        backend.gemm(tile, tiles[i, 0], tiles[j, 0].T, -1.0)
-        if precision == "float64":
-            return tile
-        return xp.add(tile, _FLOOR * scale, out=xp.empty(tile.shape, np.float32))
 
-    def factor_diagonal(i: int) -> None:
-        # Where pivots are mostly shift, the factor says too little about the matrix to be of use.
-        if (
-            not backend.potrf(tiles[i, i])
-            or np.median(to_host(tiles[i, i].diagonal())) ** 2 < 3 * shift
-        ):
-            broken.append(i)
+def _bands(matrix: TiledMatrix, steps: Elimination, rows: range, room: float) -> list[range]:
+    """Cut from the bottom up, since the last band stays in memory and so should be full."""
+    bands: list[range] = []
+    workers, stop = matrix.backend.workers, rows.stop
+    while stop > rows.start:
+        start, used = stop - 1, steps.row_bytes(matrix, stop - 1)
+        while start > rows.start and (used := used + steps.row_bytes(matrix, start - 1)) <= room:
+            start -= 1
+        if start > rows.start and stop - start > workers:
+            # All cores wait for each run of earlier rows to end, so each gets an equal share.
+            start += (stop - start) % workers
+        bands.insert(0, range(start, stop))
+        stop = start
+    return bands
 
-    def eliminate(i: int, j: int) -> None:
-        if broken:
-            return
-        tile = tiles[i, j] = start(i, j)
-        for k in range(1, j):
-            backend.gemm(tile, tiles[i, k], tiles[j, k].T, -1.0)
-        backend.trsm_right(tile, tiles[j, j])
-        # The diagonal is updated eagerly, which keeps it off the critical path.
-        if j == 0:
-            tiles[i, i] = start(i, i)
-        else:
-            backend.syrk(tiles[i, i], tile)
-        if i == j + 1:
-            factor_diagonal(i)
-        advance(j + 1)
 
-    if not done:
-        tiles[0, 0] = start(0, 0)
-        factor_diagonal(0)
-    pairs = [(i, j) for j in range(len(spans)) for i in range(max(j + 1, done), len(spans))]
-    with track(f"Factoring in {precision}", sum(j + 1 for _, j in pairs)) as advance:
-        backend.run(
-            [Task((i, j), partial(eliminate, i, j), [(i, j - 1), (j, j - 1)]) for i, j in pairs]
+class _Band:
+    """Rows that stay in memory while all earlier rows pass by."""
+
+    def __init__(
+        self,
+        matrix: TiledMatrix,
+        steps: Elimination,
+        store: LocalStore,
+        rows: range,
+        advance: Advance,
+    ) -> None:
+        self._matrix, self._steps, self._store = matrix, steps, store
+        self._rows, self._advance = rows, advance
+        self._last = rows.stop == len(matrix.spans)
+        self._diagonals: dict[int, Array] = {}
+
+    def factor(self) -> None:
+        store, keys = self._store, [key for i in self._rows for key in row_keys(i)]
+        finished = all(map(store.shelved, keys))
+        if self._last or not finished:
+            store.restore(keys)
+        if not finished:
+            if self._rows.start == 0 and not store.shelved((0, 0)):
+                self._finish(0, self._steps.start(self._matrix, 0, 0))
+            store.visit(range(self._rows.stop), row_keys, self._eliminate_columns)
+        store.settle(() if self._last else keys)
+
+    def _eliminate_columns(self, columns: Sequence[int], tiles: Tiles) -> None:
+        self._matrix.backend.run(
+            [
+                Task((i, j), partial(self._eliminate, tiles, i, j), [(i, j - 1), (j, j - 1)])
+                for j in columns
+                for i in range(max(j + 1, self._rows.start), self._rows.stop)
+            ]
         )
-    return None if broken else Triangle(tiles, matrix.grid, backend)
+
+    def _eliminate(self, tiles: Tiles, i: int, j: int) -> None:
+        matrix, steps = self._matrix, self._steps
+        if (i, j) not in tiles:
+            own, pivots = [tiles[i, k] for k in range(j)], [tiles[key] for key in row_keys(j)]
+            self._store.add((i, j), steps.below(matrix, i, own, pivots), stays=self._last)
+            self._advance(j + 1)
+        if (i, i) not in tiles:
+            # The diagonal is reduced eagerly, which keeps it off the critical path.
+            diagonal = steps.reduce_diagonal(matrix, i, self._diagonals.pop(i, None), tiles[i, j])
+            if i == j + 1:
+                self._finish(i, diagonal)
+            else:
+                self._diagonals[i] = diagonal
+
+    def _finish(self, i: int, diagonal: Array) -> None:
+        if not self._steps.factor_diagonal(self._matrix.backend, diagonal):
+            raise _BreakdownError
+        self._store.add((i, i), diagonal, stays=self._last)

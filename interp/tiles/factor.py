@@ -5,9 +5,9 @@ from functools import partial
 
 from interp.backends import Backend
 from interp.backends.arrays import Array, chunks
-from interp.backends.threads import Task
 from interp.progress import track
 from interp.tiles.grid import Grid
+from interp.tiles.store import Store, Update
 
 # Columns solved for at once where there are as many as rows; this bounds the extra memory.
 WIDE_BLOCK = 512
@@ -17,13 +17,13 @@ WIDE_BLOCK = 512
 class Triangle:
     """L. Given fewer rows than it has, each solve uses its leading block."""
 
-    tiles: dict[tuple[int, int], Array]
+    store: Store
     grid: Grid
     backend: Backend
 
     @property
     def nbytes(self) -> int:
-        return sum(tile.nbytes for tile in self.tiles.values())
+        return self.store.nbytes
 
     def solve(self, vectors: Array) -> Array:
         """(LLᵀ)⁻¹ vectors."""
@@ -59,30 +59,49 @@ class Triangle:
                     advance((n - start) ** 3 - (n - stop) ** 3)
         return diagonal
 
+    def head_product(self, vectors: Array) -> Array:
+        """HHᵀ vectors, where H is the first column of tiles."""
+        xp, spans = self.backend.xp, self.grid.spans(len(vectors))
+        product, weights = xp.zeros(vectors.shape), xp.zeros((spans[0].stop, vectors.shape[1]))
+        gather, spread = (partial(_add, self.backend, flip, 1.0) for flip in (True, False))
+        rows, last = range(len(spans)), len(spans)
+        for whole, updates in (
+            (vectors, [Update(last, i, [(i, 0)], gather) for i in rows]),
+            (product, [Update(i, last, [(i, 0)], spread) for i in rows]),
+        ):
+            self.store.apply(updates, [*(whole[span] for span in spans), weights])
+        return product
+
     def _substitute(
         self, vectors: Array, spans: list[slice], order: range, transpose: bool
     ) -> None:
-        backend = self.backend
+        finish = partial(_finish, self.backend, transpose)
+        subtract = partial(_add, self.backend, transpose, -1.0)
+        both = partial(_subtract_and_finish, self.backend, transpose)
+        updates = [Update(i, i, [(i, i)], finish) for i in order[:1]]
+        for position, j in enumerate(order):
+            for i in order[position + 1 :]:
+                key = (j, i) if transpose else (i, j)
+                if i == j + order.step:
+                    updates.append(Update(i, j, [key, (i, i)], both))
+                else:
+                    updates.append(Update(i, j, [key], subtract))
+        self.store.apply(updates, [vectors[span] for span in spans])
 
-        def tile(i: int, j: int) -> Array:
-            rows, columns = spans[i], spans[j]
-            return self.tiles[i, j][: rows.stop - rows.start, : columns.stop - columns.start]
 
-        def finish(i: int) -> None:
-            backend.trsm_left(tile(i, i), vectors[spans[i]], transpose)
+def _add(
+    backend: Backend, transpose: bool, scale: float, target: Array, source: Array, tile: Array
+) -> None:
+    block = tile.T if transpose else tile
+    backend.gemm(target, block[: len(target), : len(source)], source, scale)
 
-        def subtract(i: int, j: int) -> None:
-            block = tile(j, i).T if transpose else tile(i, j)
-            backend.gemm(vectors[spans[i]], block, vectors[spans[j]], -1.0)
-            if i == j + order.step:
-                finish(i)
 
-        if order:
-            finish(order[0])
-        backend.run(
-            [
-                Task((i, j), partial(subtract, i, j), [(i, j - order.step), (j, j - order.step)])
-                for position, j in enumerate(order)
-                for i in order[position + 1 :]
-            ]
-        )
+def _finish(backend: Backend, transpose: bool, target: Array, _: Array, diagonal: Array) -> None:
+    backend.trsm_left(diagonal[: len(target), : len(target)], target, transpose)
+
+
+def _subtract_and_finish(
+    backend: Backend, transpose: bool, target: Array, source: Array, tile: Array, diagonal: Array
+) -> None:
+    _add(backend, transpose, -1.0, target, source, tile)
+    _finish(backend, transpose, target, source, diagonal)

@@ -9,6 +9,14 @@ from interp.backends.arrays import chunks
 # The width of the first column of tiles, which is factored in float64 in every precision.
 HEAD = 192
 
+# A tile's row and column in the grid.
+Key = tuple[int, int]
+
+
+def row_keys(i: int) -> list[Key]:
+    """Row i of the lower triangle, up to its diagonal."""
+    return [(i, j) for j in range(i + 1)]
+
 
 @dataclass(frozen=True)
 class Grid:

@@ -1,16 +1,18 @@
 """A float64 symmetric matrix whose tiles are computed on demand, and kept while they fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from interp.backends import Backend
 from interp.backends.arrays import Array
 from interp.backends.threads import Task
 from interp.progress import track
-from interp.tiles.grid import Grid
+from interp.tiles.grid import Grid, Key, row_keys
 
 # Gives the float64 entries at some rows and columns (slices or indices), for reading only.
 Entries = Callable[[Array, Array], Array]
+# Vectors cut into the rows of each tile.
+Blocks = Sequence[Array] | Mapping[int, Array]
 
 
 class TiledMatrix:
@@ -20,13 +22,13 @@ class TiledMatrix:
         """`symmetric=False` means symmetric only to rounding: products read both triangles."""
         self.entries, self.grid, self.backend = entries, grid, backend
         self._symmetric = symmetric
-        self._spans = grid.spans()
-        self._kept: dict[tuple[int, int], Array] = {}
-        self._to_keep: set[tuple[int, int]] = set()
+        self.spans = grid.spans()
+        self._kept: dict[Key, Array] = {}
+        self._to_keep: set[Key] = set()
 
     def keep(self, room: float) -> None:
         """Keep tiles, from the top, up to `room` bytes, and drop the others."""
-        heights = [span.stop - span.start for span in self._spans]
+        heights = [span.stop - span.start for span in self.spans]
         self._to_keep = set()
         for i, height in enumerate(heights):
             for j in range(i + 1):
@@ -48,34 +50,61 @@ class TiledMatrix:
         """The tile at i ≥ j, for reading only."""
         tile = self._kept.get((i, j))
         if tile is None:
-            tile = self.entries(self._spans[i], self._spans[j])
+            tile = self.entries(self.spans[i], self.spans[j])
             if (i, j) in self._to_keep:
                 self._kept[i, j] = tile
         return tile
 
+    def on_grid(self, grid: Grid) -> "TiledMatrix":
+        """The same matrix in other tiles, none of them kept."""
+        return TiledMatrix(self.entries, grid, self.backend, symmetric=self._symmetric)
+
     def multiply(self, vectors: Array) -> Array:
         """The matrix times `vectors`; with fewer rows, its leading block times them."""
-        backend, spans = self.backend, self.grid.spans(len(vectors))
-        pairs = [(i, j) for i in range(len(spans)) for j in range(i + 1)]
-        # Each lane adds into its own total in a fixed order, so the result is repeatable.
-        lanes = min(2 * backend.workers - 1, len(pairs))
-        totals = backend.xp.zeros((lanes, *vectors.shape))
+        product = LaneProduct(self.backend, self.grid, vectors)
+        with track("Multiplying by K", len(product.keys)) as advance:
 
-        with track("Multiplying by K", len(pairs)) as advance:
-
-            def add(total: Array, i: int, j: int) -> None:
-                rows, columns = spans[i], spans[j]
-                tile = self.tile(i, j)[: rows.stop - rows.start, : columns.stop - columns.start]
-                backend.gemm(total[rows], tile, vectors[columns])
-                if i != j:
-                    upper = tile.T if self._symmetric else self.entries(columns, rows)
-                    backend.gemm(total[columns], upper, vectors[rows])
+            def add(totals: Blocks, blocks: Blocks, key: Key) -> None:
+                self.add_product(totals, blocks, key)
                 advance(1)
 
-            backend.run(
-                [
-                    Task(k, partial(add, totals[k % lanes], i, j), [k - lanes])
-                    for k, (i, j) in enumerate(pairs)
-                ]
-            )
-        return totals.sum(axis=0)
+            product.add(product.keys, add)
+        return product.total()
+
+    def add_product(self, totals: Blocks, blocks: Blocks, key: Key) -> None:
+        """Add the share of one tile, and of its mirror image, in the product with `blocks`."""
+        (i, j), height, width = key, len(blocks[key[0]]), len(blocks[key[1]])
+        tile = self.tile(i, j)[:height, :width]
+        self.backend.gemm(totals[i], tile, blocks[j])
+        if i != j:
+            upper = tile.T if self._symmetric else self.entries(self.spans[j], self.spans[i])
+            self.backend.gemm(totals[j], upper[:width, :height], blocks[i])
+
+
+class LaneProduct:
+    """A symmetric matrix times vectors, gathered tile by tile on all cores.
+
+    Each lane adds into its own total in a fixed order, so the result is repeatable.
+    """
+
+    def __init__(self, backend: Backend, grid: Grid, vectors: Array) -> None:
+        spans = grid.spans(len(vectors))
+        self.keys = [key for i in range(len(spans)) for key in row_keys(i)]
+        lanes = min(2 * backend.workers - 1, len(self.keys))
+        self._backend = backend
+        self._sums = backend.xp.zeros((lanes, *vectors.shape))
+        self._totals = [[self._sums[lane, span] for span in spans] for lane in range(lanes)]
+        self._blocks = [vectors[span] for span in spans]
+
+    def add(self, keys: Sequence[Key], work: Callable[[Blocks, Blocks, Key], None]) -> None:
+        """Call `work(totals, blocks, key)`, where both lists have an item for each row of tiles."""
+        lanes = len(self._totals)
+        self._backend.run(
+            [
+                Task(k, partial(work, self._totals[k % lanes], self._blocks, key), [k - lanes])
+                for k, key in enumerate(keys)
+            ]
+        )
+
+    def total(self) -> Array:
+        return self._sums.sum(axis=0)

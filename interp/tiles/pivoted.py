@@ -14,6 +14,7 @@ from interp.progress import track
 from interp.tiles.factor import Triangle
 from interp.tiles.grid import Grid
 from interp.tiles.matrix import Entries
+from interp.tiles.store import LocalStore
 
 # A pivot may be this much smaller than the largest one on offer, so that blocks can be taken.
 _THRESHOLD = 0.1
@@ -111,11 +112,11 @@ def _moves(chosen: NDArray[np.intp], start: int) -> tuple[NDArray[np.intp], NDAr
 def _split(panels: list[Array], n: int, backend: Backend) -> tuple[Triangle, Array]:
     """The panels' pivot rows as tiles, and the other rows transposed. Frees the panels."""
     grid = Grid((0, *accumulate(panel.shape[1] for panel in panels)))
-    spans, tiles = grid.spans(), {}
+    spans, store = grid.spans(), LocalStore(backend)
     bottom = backend.xp.empty((grid.size, n - grid.size))
     for j, columns in enumerate(spans):
         panel = panels.pop(0)
         bottom[columns] = panel[grid.size - columns.start :].T
         for i, rows in enumerate(spans[j:], j):
-            tiles[i, j] = panel[rows.start - columns.start : rows.stop - columns.start].copy()
-    return Triangle(tiles, grid, backend), bottom
+            store.add((i, j), panel[rows.start - columns.start : rows.stop - columns.start].copy())
+    return Triangle(store, grid, backend), bottom

@@ -15,7 +15,7 @@ from interp.deep.compare.last_layer import hidden_layer
 from interp.deep.compare.splits import Cell, Design, Split
 from interp.deep.trainer import Trainer
 from interp.errors import InputError, InterpWarning
-from interp.solver import factorization
+from interp.solver import factorization, tiling
 from tests.compare.conftest import MLP
 
 ALONE = MLP | {"infinite_width": False, "last_layer": False}
@@ -111,13 +111,13 @@ def test_each_model_gets_the_same_budget_and_its_best_trial(small, run):
 
 
 def test_one_factor_gives_what_separate_fits_do(small, digits, run, monkeypatch, device):
-    afresh, cholesky = [], factorization.cholesky
+    afresh, cholesky = [], tiling.cholesky
 
     def spy(*arguments, leading, **options):
         afresh.append(leading is None)
         return cholesky(*arguments, leading=leading, **options)
 
-    monkeypatch.setattr(factorization, "cholesky", spy)
+    monkeypatch.setattr(tiling, "cholesky", spy)
     study = small(sizes=[30, 40, 60], noise=[0, 1], trials=1)
     result = run(study, device=device)
     assert afresh == [True, False, False]

@@ -10,7 +10,7 @@ from sklearn.gaussian_process.kernels import RBF
 
 from interp import InterpolatingClassifier, InterpolatingRegressor
 from interp.errors import InputError
-from interp.solver import factorization
+from interp.solver import tiling
 from interp.solver.system import System
 from tests.reference import assert_close, cloud, min_norm, rbf, refits
 
@@ -22,13 +22,13 @@ keeping = pytest.mark.parametrize("keep", [False, True])
 @pytest.fixture
 def factorisations(monkeypatch):
     """The precision of each factorisation from scratch."""
-    made, cholesky = [], factorization.cholesky
+    made, cholesky = [], tiling.cholesky
 
-    def counted(matrix, added, precision, **options):
-        made.extend([] if options["leading"] else [precision])
-        return cholesky(matrix, added, precision, **options)
+    def counted(matrix, steps, store, **options):
+        made.extend([] if options["leading"] else [steps.precision])
+        return cholesky(matrix, steps, store, **options)
 
-    monkeypatch.setattr(factorization, "cholesky", counted)
+    monkeypatch.setattr(tiling, "cholesky", counted)
     return made
 
 

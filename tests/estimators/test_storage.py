@@ -123,7 +123,7 @@ def rewritten(path, change):
         (lambda path: path.write_bytes(VERSION_1.read_bytes()[:-1]), "cut short"),
         (lambda path: path.write_text("a,b\n1,2\n"), "not an interp model"),
         (lambda path: save_file({"w": np.ones(2)}, path), "not an interp model"),
-        (lambda path: rewritten(path, lambda d: d.update(format=2)), "version 2.*upgrade"),
+        (lambda path: rewritten(path, lambda d: d.update(format=3)), "version 3.*upgrade"),
         (lambda path: rewritten(path, lambda d: d["model"].update(estimator="Popen")), "damaged"),
         (lambda path: rewritten(path, lambda d: d["state"].pop("weights")), "damaged"),
     ],

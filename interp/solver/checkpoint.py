@@ -1,0 +1,151 @@
+"""A folder from which a killed factorisation resumes.
+
+A manifest names the problem and the method. The tiles follow each other in one file, in the order
+in which they were finished. Each has a checksum, so that what a kill or a power cut left unfinished
+is found and computed again.
+"""
+
+import hashlib
+import json
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+
+from interp.backends.arrays import row_chunks, to_host
+from interp.errors import InputError
+from interp.kernels import Kernel
+from interp.records import Record, write_json
+from interp.solver.methods import CHOLESKYS, precision_of
+from interp.solver.places import SAVED_TILES
+from interp.solver.system import System
+from interp.tiles.grid import Grid, Key
+from interp.tiles.shelves import FileShelf, disk_errors
+
+FORMAT_VERSION = 1
+MANIFEST, _LOCK = "interp-checkpoint.json", "interp-checkpoint.lock"
+# Before each tile: its row, its column and its checksum.
+_HEADER = struct.Struct("<III")
+_SAMPLED_ROWS = 12
+
+
+class Checkpoint:
+    """`method` and `tile` are those of the factorisation that the folder holds, if there is one."""
+
+    def __init__(self, folder: Path, system: System) -> None:
+        self._folder, self._system = folder, system
+        self._problem = _describe(system)
+        self.method: str | None = None
+        self.tile = 0
+        if (folder / MANIFEST).exists():
+            self._read_manifest(folder / MANIFEST)
+
+    def shelf(self, method: str, tile: int) -> FileShelf:
+        """The saved tiles, or none if they were made in another way."""
+        path, grid = self._folder / SAVED_TILES, Grid.of(self._system.size, tile)
+        with disk_errors(self._folder):
+            if (method, tile) != (self.method, self.tile):
+                path.unlink(missing_ok=True)
+                manifest = {"format": FORMAT_VERSION, "method": method, "tile": tile}
+                write_json(self._folder / MANIFEST, manifest | self._problem)
+                self.method, self.tile = method, tile
+            path.touch()
+            # Seeded with all this, a checksum also rejects the tiles of any other factor.
+            identity = [self._problem[key] for key in ("data", "kernel", "ridge")]
+            seed = zlib.crc32(json.dumps([*identity, method, grid.edges]).encode())
+            return _SavedTiles(path, grid, precision_of(method), seed)
+
+    def _read_manifest(self, path: Path) -> None:
+        problem, remedy = self._problem, "name another folder, or delete this one to start afresh"
+        try:
+            saved = json.loads(path.read_bytes())
+            if newer := saved["format"] > FORMAT_VERSION:
+                differing = []
+            else:
+                self.method, self.tile = saved["method"], saved["tile"]
+                if self.method not in CHOLESKYS or not isinstance(self.tile, int) or self.tile < 1:
+                    raise ValueError("no such method or tile")
+                differing = [
+                    key for key in ("data", "kernel", "ridge") if saved[key] != problem[key]
+                ]
+                # A function has no name to compare, and other processors round it differently.
+                noise = 1e-12 * self._system.scale
+                if not differing and not np.allclose(
+                    saved["sample"], problem["sample"], 1e-6, noise
+                ):
+                    differing = ["kernel"]
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path} is damaged: {remedy}") from error
+        if newer:
+            raise InputError(f"{path} was written by a newer release: upgrade interp")
+        if differing:
+            other = {"data": "other data", "kernel": "another kernel", "ridge": "another ridge"}
+            raise InputError(
+                f"the checkpoint in {path.parent} is of {other[differing[0]]}: {remedy}"
+            )
+
+
+@contextmanager
+def checkpoint_in(folder: Path, system: System) -> Iterator[Checkpoint]:
+    """Hold the folder against other fits. Its files go if the block ends well, and only then."""
+    lock = FileLock(folder / _LOCK, timeout=0)
+    with disk_errors(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout as error:
+            raise InputError(f"another fit is using the checkpoint in {folder}") from error
+    try:
+        with disk_errors(folder):
+            checkpoint = Checkpoint(folder, system)
+        yield checkpoint
+        for name in (SAVED_TILES, MANIFEST, _LOCK):
+            (folder / name).unlink(missing_ok=True)
+    finally:
+        lock.release()
+
+
+def _describe(system: System) -> Record:
+    rows, kernel = system.gram.rows, getattr(system.gram, "kernel", None)
+    digest = hashlib.sha256(str(rows.shape).encode())
+    for part in row_chunks(rows):
+        digest.update(np.ascontiguousarray(to_host(rows[part]), "<f8").data)
+    some = np.linspace(0, system.size - 1, _SAMPLED_ROWS).astype(np.intp)
+    return {
+        "data": digest.hexdigest(),
+        "kernel": type(kernel).__name__ + json.dumps(vars(kernel), default=float)
+        if isinstance(kernel, Kernel)
+        else None,
+        "ridge": system.ridge,
+        "sample": to_host(system.matrix.entries(some, some)).ravel().tolist(),
+    }
+
+
+class _SavedTiles(FileShelf):
+    durable = True
+
+    def __init__(self, path: Path, grid: Grid, precision: str, seed: int) -> None:
+        super().__init__(path.open("r+b"), path.parent)
+        self._seed = seed
+        heights = [span.stop - span.start for span in grid.spans()]
+        while len(header := self._file.read(_HEADER.size)) == _HEADER.size:
+            i, j, _ = _HEADER.unpack(header)
+            if not j <= i < len(heights):
+                break
+            tile = np.empty((heights[i], heights[j]), precision if j else np.float64)
+            if self._file.readinto(tile.data) != tile.nbytes or header != self._header(
+                (i, j), tile
+            ):
+                break
+            self._note((i, j), tile, _HEADER.size)
+        self._file.truncate(self._end)
+
+    def _header(self, key: Key, tile: NDArray[Any]) -> bytes:
+        place = zlib.crc32(_HEADER.pack(*key, self._seed))
+        return _HEADER.pack(*key, zlib.crc32(tile.data, place))

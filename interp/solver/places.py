@@ -1,0 +1,83 @@
+"""Where tiles may go, besides the device's memory."""
+
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from interp.backends import Backend, select
+from interp.backends.cluster import Client, connect
+from interp.errors import InputError
+
+Folder = str | os.PathLike[str]
+
+MEMORY, HOST, DISK, CLUSTER = "memory", "host", "disk", "cluster"
+# A checkpoint's tiles, within its folder.
+SAVED_TILES = "interp-checkpoint.tiles"
+
+
+@dataclass(frozen=True)
+class Places:
+    scratch: Path | None = None
+    checkpoint: Path | None = None
+    client: Client | None = None
+
+    @classmethod
+    def of(
+        cls, scratch: Folder | None, checkpoint: Folder | None, client: Client | str | None = None
+    ) -> Self:
+        """Check the user's choices. Nothing is written."""
+        if client is not None and (scratch is not None or checkpoint is not None):
+            raise InputError(
+                "scratch and checkpoint cannot be used on a Dask cluster: its workers hold the "
+                "tiles, and make again those that are lost"
+            )
+        scratch, checkpoint = _folder("scratch", scratch), _folder("checkpoint", checkpoint)
+        return cls(scratch, checkpoint, None if client is None else connect(client))
+
+    @property
+    def folder(self) -> Path:
+        """Where tiles are written. It may not exist yet."""
+        return self.checkpoint or self.scratch or _default_scratch()
+
+    def free_disk(self) -> int:
+        saved = self.folder / SAVED_TILES
+        reused = saved.stat().st_size if self.checkpoint and saved.is_file() else 0
+        return shutil.disk_usage(_nearest(self.folder)).free + reused
+
+
+def backend_for(device: str, client: Client | str | None) -> Backend:
+    if client is not None and device == "cuda":
+        raise InputError("a fit on a Dask cluster uses the workers' CPUs: leave out device='cuda'")
+    return select("cpu" if client is not None and device == "auto" else device)
+
+
+def _default_scratch() -> Path:
+    # /tmp is often held in RAM, which is the very thing that has run out.
+    on_disk = Path("/var/tmp")
+    if "TMPDIR" not in os.environ and os.access(on_disk, os.W_OK):
+        return on_disk
+    return Path(tempfile.gettempdir())
+
+
+def _nearest(path: Path) -> Path:
+    return next(level for level in (path, *path.parents) if level.exists())
+
+
+def _folder(name: str, value: Folder | None) -> Path | None:
+    if value is None:
+        return None
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise InputError(f"{name} must be the path of a folder, not {value!r}")
+    try:
+        path = Path(value).expanduser().resolve()
+        existing = _nearest(path)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise InputError(f"{name} cannot be {value}: {error}") from error
+    if not existing.is_dir():
+        raise InputError(f"{name} must be a folder, but {existing} is a file")
+    if not os.access(existing, os.W_OK):
+        raise InputError(f"{name} cannot be {path}: the folder {existing} is read-only")
+    return path

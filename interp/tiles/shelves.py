@@ -1,0 +1,130 @@
+"""Places for tiles that do not fit in the device's memory: the host's RAM, or a file."""
+
+import errno
+import tempfile
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from interp.backends.memory import format_bytes
+from interp.errors import DiskError, NotEnoughDiskError
+from interp.tiles.grid import Key
+
+
+class Entry(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    nbytes: int
+
+
+class Shelf(ABC):
+    """Only one thread uses a shelf."""
+
+    # Whether the tiles outlive the process, so that every one is worth writing.
+    durable = False
+
+    def __init__(self) -> None:
+        self.entries: dict[Key, Entry] = {}
+
+    @abstractmethod
+    def write(self, key: Key, tile: NDArray[Any]) -> None: ...
+
+    @abstractmethod
+    def read(self, key: Key, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """The tile, in `out` if it has to be copied anyway."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def _list(self, key: Key, tile: NDArray[Any]) -> None:
+        self.entries[key] = Entry(tile.shape, tile.dtype, tile.nbytes)
+
+
+class HostShelf(Shelf):
+    """RAM, behind a GPU."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._tiles: dict[Key, NDArray[Any]] = {}
+
+    def write(self, key: Key, tile: NDArray[Any]) -> None:
+        self._tiles[key] = tile
+        self._list(key, tile)
+
+    def read(self, key: Key, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        return self._tiles[key]
+
+    def close(self) -> None:
+        self._tiles.clear()
+
+
+class FileShelf(Shelf):
+    """Tiles one after another in an open file, which the shelf now owns."""
+
+    def __init__(self, file: IO[bytes], folder: Path) -> None:
+        super().__init__()
+        self._file: Any = file
+        self._folder, self._end = folder, 0
+        self._offsets: dict[Key, int] = {}
+        self._close = weakref.finalize(self, _close_quietly, file)
+
+    def write(self, key: Key, tile: NDArray[Any]) -> None:
+        header = self._header(key, tile)
+        with disk_errors(self._folder, self._end):
+            self._file.seek(self._end)
+            self._file.write(header)
+            self._file.write(tile.data)
+            self._file.flush()
+        self._note(key, tile, len(header))
+
+    def read(self, key: Key, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        entry = self.entries[key]
+        out = np.empty(entry.shape, entry.dtype) if out is None else out
+        with disk_errors(self._folder, self._end):
+            self._file.seek(self._offsets[key])
+            if self._file.readinto(out.data) != entry.nbytes:
+                raise OSError("the file was cut short")
+        return out
+
+    def close(self) -> None:
+        self._close()
+
+    def _header(self, key: Key, tile: NDArray[Any]) -> bytes:
+        return b""
+
+    def _note(self, key: Key, tile: NDArray[Any], header_bytes: int) -> None:
+        self._offsets[key] = self._end + header_bytes
+        self._end += header_bytes + tile.nbytes
+        self._list(key, tile)
+
+
+def scratch_shelf(folder: Path) -> FileShelf:
+    """The file has no name, so the system removes it however the process ends."""
+    with disk_errors(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        return FileShelf(tempfile.TemporaryFile(dir=folder, prefix="interp-"), folder)
+
+
+def _close_quietly(file: IO[bytes]) -> None:
+    # After a failed write, closing tries the same bytes again. That error has been raised once.
+    with suppress(OSError):
+        file.close()
+
+
+@contextmanager
+def disk_errors(folder: Path, written: int = 0) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise NotEnoughDiskError(
+                f"the disk of {folder} is full after {format_bytes(written)} of tiles "
+                f"({error.strerror}): free some space, or name a folder on another disk"
+            ) from error
+        raise DiskError(f"cannot keep tiles in {folder}: {error}") from error

@@ -1,0 +1,181 @@
+"""Where tiles live: in the device's memory, and on a shelf for those that do not fit."""
+
+import math
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from interp.backends import Backend
+from interp.backends.arrays import Array, to_host
+from interp.backends.threads import Task
+from interp.tiles.grid import Key
+from interp.tiles.shelves import Shelf
+
+Item = TypeVar("Item")
+Tiles = Mapping[Key, Array]
+
+# Each tile in a buffer starts at a multiple of this many bytes.
+_ALIGNMENT = 64
+
+
+class Update(NamedTuple):
+    """`work(target, source, *tiles)` changes one block of vectors, given another."""
+
+    target: int
+    source: int
+    keys: Sequence[Key]
+    work: Callable[..., None]
+
+
+class Store(Protocol):
+    """What a finished factor needs of the place where its tiles are."""
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that it holds on this process's device."""
+
+    def apply(self, updates: Sequence[Update], blocks: Sequence[Array]) -> None:
+        """Change `blocks` as if the updates ran in order."""
+
+    def close(self) -> None:
+        """Give up the tiles now, whoever still refers to the store."""
+
+
+class LocalStore:
+    """A thread of its own moves tiles to and from the shelf while the others compute.
+
+    `room` is the bytes for resident tiles. Each of two buffers takes `window` bytes more.
+    """
+
+    def __init__(
+        self, backend: Backend, shelf: Shelf | None = None, room: float = math.inf, window: int = 0
+    ) -> None:
+        self.backend, self.room = backend, room
+        self.resident: dict[Key, Array] = {}
+        self._shelf, self._window = shelf, window
+        self._shelved = shelf.entries if shelf else {}
+        self._mover = ThreadPoolExecutor(1, "interp-mover", backend.copying_thread())
+        self._writes: list[Future[None]] = []
+        self._failure: Exception | None = None
+        self._buffers: list[Array] = []
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in (*self.resident.values(), *self._buffers))
+
+    @property
+    def all_resident(self) -> bool:
+        return self._shelved.keys() <= self.resident.keys()
+
+    def shelved(self, key: Key) -> bool:
+        return key in self._shelved
+
+    def add(self, key: Key, tile: Array, *, stays: bool = True) -> None:
+        """Take a finished tile. One that does not stay is resident until `settle`."""
+        if self._failure:
+            raise self._failure
+        self.resident[key] = tile
+        if self._shelf and (self._shelf.durable or not stays):
+            self.backend.synchronize()
+            self._writes.append(self._mover.submit(self._write, self._shelf, key))
+
+    def settle(self, leaving: Iterable[Key] = ()) -> None:
+        """Wait for the writes, and drop the tiles that are `leaving` from memory."""
+        while self._writes:
+            self._writes.pop().result()
+        if self._failure:
+            raise self._failure
+        for key in leaving:
+            self.resident.pop(key, None)
+
+    def restore(self, keys: Iterable[Key]) -> None:
+        """Make resident those of the tiles that are on the shelf."""
+        for key in filter(self.shelved, keys):
+            assert self._shelf
+            host = self._mover.submit(self._shelf.read, key).result()
+            self.resident[key] = self.backend.asarray(host)
+
+    def visit(
+        self,
+        items: Sequence[Item],
+        keys_of: Callable[[Item], Iterable[Key]],
+        work: Callable[[Sequence[Item], Tiles], None],
+    ) -> None:
+        """Call `work` on runs of the items, with their tiles, while the next run's are read."""
+        if self.all_resident:
+            work(items, self.resident)
+            return
+        runs = self._runs(items, keys_of)
+        size = max((sum(sizes.values()) for _, sizes in runs), default=0)
+        if not self._buffers or len(self._buffers[0]) < size:
+            self._buffers.clear()
+            self._buffers += [self.backend.xp.empty(size, np.uint8) for _ in range(2)]
+        # The new buffers may be memory that queued arithmetic still uses.
+        self.backend.synchronize()
+        coming = self._mover.submit(self._fetch, runs[0][1], self._buffers[0])
+        for k, (run, _) in enumerate(runs, 1):
+            fetched = coming.result()
+            if k < len(runs):
+                coming = self._mover.submit(self._fetch, runs[k][1], self._buffers[k % 2])
+            work(run, ChainMap(self.resident, fetched))
+            self.backend.synchronize()
+
+    def apply(self, updates: Sequence[Update], blocks: Sequence[Array]) -> None:
+        def run(some: Sequence[Update], tiles: Tiles) -> None:
+            tasks, latest = [], dict[int, int]()
+            for k, (target, source, keys, work) in enumerate(some):
+                call = partial(work, blocks[target], blocks[source], *(tiles[key] for key in keys))
+                tasks.append(Task(k, call, [latest.get(target), latest.get(source)]))
+                latest[target] = k
+            self.backend.run(tasks)
+
+        self.visit(updates, lambda update: update.keys, run)
+
+    def close(self) -> None:
+        self._mover.shutdown(cancel_futures=True)
+        if self._shelf:
+            self._shelf.close()
+        self.resident.clear()
+        self._buffers.clear()
+
+    def _write(self, shelf: Shelf, key: Key) -> None:
+        try:
+            if not self._failure:
+                shelf.write(key, to_host(self.resident[key]))
+        # The next tile's `add` raises it, so that the arithmetic stops soon.
+        except Exception as error:
+            self._failure = error
+
+    def _runs(
+        self, items: Sequence[Item], keys_of: Callable[[Item], Iterable[Key]]
+    ) -> list[tuple[list[Item], dict[Key, int]]]:
+        """Consecutive items whose shelved tiles fit in a buffer, and the bytes of those tiles."""
+        runs: list[tuple[list[Item], dict[Key, int]]] = [([], {})]
+        used = 0
+        for item in items:
+            sizes = {
+                key: -(-self._shelved[key].nbytes // _ALIGNMENT) * _ALIGNMENT
+                for key in keys_of(item)
+                if key in self._shelved and key not in self.resident
+            }
+            if used and sizes and used + sum(sizes.values()) > self._window:
+                runs.append(([], {}))
+                used = 0
+            runs[-1][0].append(item)
+            runs[-1][1].update(sizes)
+            used += sum(sizes.values())
+        return runs
+
+    def _fetch(self, sizes: dict[Key, int], buffer: Array) -> dict[Key, Array]:
+        assert self._shelf
+        tiles, start = {}, 0
+        for key, size in sizes.items():
+            shape, dtype, nbytes = self._shelved[key]
+            tile = tiles[key] = buffer[start : start + nbytes].view(dtype).reshape(shape)
+            self.backend.fill(tile, partial(self._shelf.read, key))
+            start += size
+        return tiles
