@@ -10,12 +10,17 @@ import torch
 
 from interp.arguments import check_choice
 from interp.backends.memory import available_host_bytes, format_bytes
+from interp.backends.threads import cores
 from interp.errors import DeviceError, NotEnoughMemoryError
 from interp.records import Record
 
 
-def select_device(device: str) -> torch.device:
+def check_device(device: str) -> None:
     check_choice("device", device, ("auto", "cpu", "cuda"))
+
+
+def select_device(device: str) -> torch.device:
+    check_device(device)
     if device != "cpu" and torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     if device == "cuda":
@@ -70,6 +75,17 @@ def seeded(device: torch.device, *key: int) -> Iterator[None]:
         if on_gpu:
             torch.cuda.manual_seed(seed)
         yield
+
+
+@contextmanager
+def on_all_cores() -> Iterator[None]:
+    """For a job on a Dask worker, where torch starts with one thread: as many as BLAS has."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(cores())
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def describe(device: torch.device) -> Record:

@@ -32,7 +32,10 @@ CHECKPOINT_SECONDS = 30.0
 class Job:
     """Making one refuses a run that cannot work, and writes nothing."""
 
-    def __init__(self, run: Run, source: Dataset, parent: Path) -> None:
+    def __init__(
+        self, run: Run, source: Dataset, parent: Path, known_hash: str | None = None
+    ) -> None:
+        """A worker is told the hash of a user's module, which pickling can change."""
         self.run = run
         self.data = data = run.examples(source)
         # Random labels may miss a class, which the network must still have an output for.
@@ -53,7 +56,7 @@ class Job:
 
         configuration = {
             "model": self.name,
-            "module_hash": None if self.module is None else module_hash(self.module),
+            "module_hash": known_hash or own_hash(run.model),
             "data_hash": data.digest(),
             "n": len(data.y_train) - run.confusion,
             **({"confusion": run.confusion} if run.confusion else {}),
@@ -176,6 +179,10 @@ class Job:
             },
             "hardware": hardware.describe(device),
         }
+
+
+def own_hash(model: str | nn.Module) -> str | None:
+    return None if isinstance(model, str) else module_hash(model)
 
 
 def _number(text: str) -> float | int:

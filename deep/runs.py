@@ -3,21 +3,27 @@
 import os
 import tempfile
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
+from interp.backends.cluster import Client
+from interp.backends.jobs import open_jobs
+from interp.datasets import Dataset
 from interp.deep.configuration import Run
-from interp.deep.hardware import select_device
+from interp.deep.hardware import check_device, on_all_cores, select_device
 from interp.deep.job import Job
-from interp.deep.results import FAILED, Result, load_run
+from interp.deep.results import FAILED, RECORD, Result, load_run
 from interp.deep.sources import as_dataset
 from interp.deep.trainer import FITTED
-from interp.errors import InterpWarning
+from interp.errors import DeviceError, InterpWarning
 from interp.progress import track
+from interp.records import Record, read_record, write_record
 
 
 def train(
@@ -52,13 +58,25 @@ def train(
 
 
 def sweep(
-    runs: Iterable[Run], data: Any, folder: str | os.PathLike[str], *, device: str = "auto"
+    runs: Iterable[Run],
+    data: Any,
+    folder: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    client: Client | str | None = None,
 ) -> list[Result]:
     """A result for each run. Finished runs in `folder` are skipped, and unfinished ones resume.
 
     Every run is checked before the first starts. One that fails later is kept with its error, the
     others go on, and the next sweep tries it again.
+
+    Args:
+        client: A Dask client, or a scheduler's address. Each worker trains one run at a time, on
+            its own `device`, and must see `folder` at the same path.
     """
+    if client is not None:
+        check_device(device)
+        return _sweep_on_workers(list(runs), as_dataset(data), folder, device, client)
     runs, place = list(runs), select_device(device)
     source, parent = as_dataset(data), Path(folder).expanduser()
     # Jobs hold their data, so only one exists at a time.
@@ -67,19 +85,72 @@ def sweep(
     results = []
     with track("Runs", len(runs)) as advance:
         for run in runs:
-            job = Job(run, source, parent)
-            try:
-                if job.finished_record() is None:
-                    job.execute(place)
-            # A network can fail in any way, and the record has the error.
-            except Exception as error:
-                if not _failure_recorded(job):
-                    raise
-                warnings.warn(f"{job.folder.name}: {error}", InterpWarning, stacklevel=2)
-            results.append(load_run(job.folder, job.module))
+            results.append(_attempt(Job(run, source, parent), place))
             advance(1)
     return results
 
 
-def _failure_recorded(job: Job) -> bool:
-    return job.folder.is_dir() and load_run(job.folder).record["status"] == FAILED
+def _attempt(job: Job, place: torch.device) -> Result:
+    try:
+        if job.finished_record() is None:
+            job.execute(place)
+    # A network can fail in any way, and the record has the error.
+    except Exception as error:
+        if not (job.folder.is_dir() and load_run(job.folder).record["status"] == FAILED):
+            raise
+        warnings.warn(f"{job.folder.name}: {error}", InterpWarning, stacklevel=3)
+    return load_run(job.folder, job.module)
+
+
+def _sweep_on_workers(
+    runs: list[Run],
+    source: Dataset,
+    folder: str | os.PathLike[str],
+    device: str,
+    client: Client | str,
+) -> list[Result]:
+    parent = Path(folder).expanduser().resolve()
+    records: dict[Path, Record] = {}
+    places: list[tuple[Path, nn.Module | None]] = []
+    # By folder, so that a run which is listed twice is not trained twice at once.
+    left: dict[Path, Callable[[tuple[list[Run], Dataset]], Record]] = {}
+    for index, run in enumerate(runs):
+        job = Job(run, source, parent)
+        places.append((job.folder, job.module))
+        if record := job.finished_record():
+            records[job.folder] = record
+        else:
+            known_hash = job.configuration["module_hash"]
+            left[job.folder] = partial(_train_on_worker, index, parent, known_hash, device)
+
+    with (
+        open_jobs(client, (runs, source), parent) as jobs,
+        track("Runs", len(records) + len(left)) as advance,
+    ):
+
+        def keep(place: Path, record: Record) -> None:
+            records[place] = record
+            advance(1)
+
+        advance(len(records))
+        for place, work in left.items():
+            jobs.add(work, partial(keep, place), if_fatal=partial(_record_death, place))
+        jobs.finish()
+    return [Result(records[place], place, module) for place, module in places]
+
+
+def _train_on_worker(
+    index: int, parent: Path, known_hash: str | None, device: str, shared: tuple[list[Run], Dataset]
+) -> Record:
+    runs, source = shared
+    with on_all_cores():
+        return _attempt(Job(runs[index], source, parent, known_hash), select_device(device)).record
+
+
+def _record_death(place: Path, error: DeviceError) -> Record:
+    """A run that kills its workers cannot record that itself."""
+    if not (path := place / RECORD).exists():
+        raise DeviceError(f"{place.name} never started: {error}")
+    write_record(path, read_record(path) | {"status": FAILED, "error": str(error)})
+    warnings.warn(f"{place.name}: training failed: {error}", InterpWarning, stacklevel=2)
+    return read_record(path)

@@ -6,6 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from interp.arguments import check_choice
+from interp.backends.cluster import Client
 from interp.datasets.randomization import in_two_halves
 from interp.deep.measures.plots import plot_measures
 from interp.deep.sources import as_dataset
@@ -23,6 +24,7 @@ def bounds(
     model: str | None = None,
     seed: int = 0,
     device: str = "auto",
+    client: Client | str | None = None,
     **options: Any,
 ) -> Study:
     """Train on the first half of the classes against the rest, then take every measure.
@@ -34,7 +36,7 @@ def bounds(
     check_study(data, [model], [seed])
     run = run_in_study(model, options, seed=seed)
     subject = f"{model}, {run.n or len(data.y_train):,} training examples"
-    return measured_study("bounds", data, folder, [run], ["all"], device, _draw, subject)
+    return measured_study("bounds", data, folder, [run], ["all"], device, client, _draw, subject)
 
 
 def _draw(measured: Measured) -> Figure:

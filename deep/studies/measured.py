@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +18,14 @@ from matplotlib.ticker import (
     PercentFormatter,
 )
 
+from interp.backends.cluster import Client
+from interp.backends.jobs import open_jobs
 from interp.datasets import Dataset
 from interp.deep.configuration import Run
+from interp.deep.hardware import on_all_cores
 from interp.deep.measures.of_runs import measure_run
 from interp.deep.measures.plots import draw_curve
-from interp.deep.results import FAILED
+from interp.deep.results import FAILED, Result
 from interp.deep.runs import sweep
 from interp.deep.studies.common import Study, row_of, write_study
 from interp.deep.trainer import FITTED
@@ -42,20 +46,13 @@ def measured_study(
     runs: Sequence[Run],
     include: Sequence[str],
     device: str,
+    client: Client | str | None,
     draw: Callable[[Measured], Figure],
     subject: str,
 ) -> Study:
     """Measures are kept beside the runs, so a stopped study goes on where it was."""
-    results, found = sweep(runs, data, Path(folder, "runs"), device=device), []
-    with track("Measuring", len(results)) as advance:
-        for result in results:
-            failed, kept = result.record["status"] == FAILED, Path(folder, "measures")
-            found.append(
-                Measures({})
-                if failed
-                else measure_run(result, data, include=include, keep_in=kept, device=device)
-            )
-            advance(1)
+    results = sweep(runs, data, Path(folder, "runs"), device=device, client=client)
+    found = _measure_all(results, data, Path(folder, "measures"), include, device, client)
     rows = [
         # The measured training error comes last, since it leaves out a confusion set.
         row_of(result) | {"confusion": run.confusion} | _columns(measures)
@@ -66,6 +63,39 @@ def measured_study(
     figure = draw(list(zip(rows, found, strict=True)))
     study = write_study(folder, name, data.name, rows, results, figure, subject)
     return replace(study, measures=found)
+
+
+def _measure_all(
+    results: list[Result],
+    data: Dataset,
+    kept: Path,
+    include: Sequence[str],
+    device: str,
+    client: Client | str | None,
+) -> list[Measures]:
+    found, kept = [Measures({})] * len(results), kept.expanduser().resolve()
+    measure = partial(measure_run, include=include, keep_in=kept, device=device)
+    trained = {k: result for k, result in enumerate(results) if result.record["status"] != FAILED}
+    with track("Measuring", len(trained)) as advance:
+
+        def keep(index: int, measures: Measures) -> None:
+            found[index] = measures
+            advance(1)
+
+        if client is None:
+            for index, result in trained.items():
+                keep(index, measure(result, data))
+        else:
+            with open_jobs(client, data, kept) as jobs:
+                for index, result in trained.items():
+                    jobs.add(partial(_on_worker, measure, result), partial(keep, index))
+                jobs.finish()
+    return found
+
+
+def _on_worker(measure: Callable[..., Measures], result: Result, data: Dataset) -> Measures:
+    with on_all_cores():
+        return measure(result, data)
 
 
 def _columns(measures: Measures) -> Record:

@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from interp.arguments import check_choice, check_integer
+from interp.backends.cluster import Client
 from interp.deep.sources import as_dataset
 from interp.deep.studies import measured as shared
 from interp.deep.studies.common import Study, check_study, run_in_study
@@ -27,6 +28,7 @@ def confusion(
     n: int | None = None,
     seeds: Sequence[int] = (0,),
     device: str = "auto",
+    client: Client | str | None = None,
     **options: Any,
 ) -> Study:
     """Fit n true labels together with 0 to n/2 random ones, and measure on the true ones alone.
@@ -45,7 +47,7 @@ def confusion(
     ]
     draw, subject = partial(_draw, x="confusion"), f"{model}, {n:,} true labels"
     return shared.measured_study(
-        "confusion", data, folder, runs, shared.SHARPNESS, device, draw, subject
+        "confusion", data, folder, runs, shared.SHARPNESS, device, client, draw, subject
     )
 
 
@@ -57,6 +59,7 @@ def width(
     widths: Sequence[int] | None = None,
     seeds: Sequence[int] = (0,),
     device: str = "auto",
+    client: Client | str | None = None,
     **options: Any,
 ) -> Study:
     """One hidden layer of each width. `options` are those of `train`, for every run."""
@@ -76,7 +79,7 @@ def width(
 
     subject = f"one hidden layer, {runs[0].n or len(data.y_train):,} training examples"
     return shared.measured_study(
-        "width", data, folder, runs, shared.SHARPNESS, device, draw, subject
+        "width", data, folder, runs, shared.SHARPNESS, device, client, draw, subject
     )
 
 

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from interp.arguments import check_choice
+from interp.backends.cluster import Client
 from interp.datasets import CONDITIONS
 from interp.deep.results import Result
 from interp.deep.runs import sweep
@@ -37,6 +38,7 @@ def randomization(
     models: Sequence[str] | None = None,
     seeds: Sequence[int] = (0,),
     device: str = "auto",
+    client: Client | str | None = None,
     **options: Any,
 ) -> Study:
     """Train every model at each label corruption, and the first on randomised pixels too.
@@ -57,7 +59,7 @@ def randomization(
         for model in models
         for condition, share in (labels + pixels if model == models[0] else labels)
     ]
-    results = sweep(runs, data, Path(folder, "runs"), device=device)
+    results = sweep(runs, data, Path(folder, "runs"), device=device, client=client)
     rows = [row_of(result) for result in results]
 
     figure = Figure(figsize=(12, 3.9), layout="constrained")

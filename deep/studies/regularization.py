@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from interp.arguments import check_choice, check_number
+from interp.backends.cluster import Client
 from interp.deep.runs import sweep
 from interp.deep.sources import as_dataset
 from interp.deep.studies.common import Study, check_study, row_of, run_in_study, write_study
@@ -50,6 +51,7 @@ def regularization(
     seeds: Sequence[int] = (0,),
     weight_decay: float = 5e-4,
     device: str = "auto",
+    client: Client | str | None = None,
     **options: Any,
 ) -> Study:
     """Train the paper's rows of each model; a model that it lacks gets all five settings.
@@ -73,7 +75,7 @@ def regularization(
             for seed in dict.fromkeys(seeds):
                 runs.append(run_in_study(model, options, seed=seed, **varied))
                 extras.append({"setting": name, "published_test_error": error})
-    results = sweep(runs, data, Path(folder, "runs"), device=device)
+    results = sweep(runs, data, Path(folder, "runs"), device=device, client=client)
     rows = [row_of(result) | extra for result, extra in zip(results, extras, strict=True)]
     return write_study(folder, "regularization", data.name, rows, results, _figure(rows))
 

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from interp.arguments import check_choice
+from interp.backends.cluster import Client
 from interp.datasets import CONDITIONS, Dataset
 from interp.deep.configuration import Run
 from interp.deep.measures.plots import NOISE_KINDS
@@ -33,13 +34,16 @@ def norms(
     sizes: Sequence[int] | None = None,
     seeds: Sequence[int] = (0,),
     device: str = "auto",
+    client: Client | str | None = None,
     **options: Any,
 ) -> Study:
     """The four norm-based capacities. `options` are those of `train`, for every run."""
     data = as_dataset(data)
     runs = _runs(data, scale, model, sizes, seeds, options)
     subject = str(runs[0].model)
-    return shared.measured_study("norms", data, folder, runs, (), device, _draw_norms, subject)
+    return shared.measured_study(
+        "norms", data, folder, runs, (), device, client, _draw_norms, subject
+    )
 
 
 def sharpness(
@@ -51,13 +55,14 @@ def sharpness(
     sizes: Sequence[int] | None = None,
     seeds: Sequence[int] = (0,),
     device: str = "auto",
+    client: Client | str | None = None,
     **options: Any,
 ) -> Study:
     """Worst-case sharpness, and expected sharpness against KL, of the runs that `norms` makes."""
     data = as_dataset(data)
     runs = _runs(data, scale, model, sizes, seeds, options)
     return shared.measured_study(
-        "sharpness", data, folder, runs, shared.SHARPNESS, device, _draw_sharpness,
+        "sharpness", data, folder, runs, shared.SHARPNESS, device, client, _draw_sharpness,
         str(runs[0].model),
     )  # fmt: skip
 

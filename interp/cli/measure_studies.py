@@ -35,13 +35,14 @@ def _by_size(name: str, shown: Sequence[str], summary: str) -> Callable[..., Non
         max_epochs: train.EpochsOption = None,
         out: OutOption = Path("results"),
         device: shared.DeviceOption = "auto",
+        scheduler: shared.SchedulerOption = None,
         as_json: JsonOption = False,
     ) -> None:
         from interp.deep import studies
 
         study = getattr(studies, name)(
             load(source, scale, data_dir), out, scale, model=model, sizes=size,
-            seeds=range(seeds), device=device, max_epochs=max_epochs,
+            seeds=range(seeds), device=device, client=scheduler, max_epochs=max_epochs,
         )  # fmt: skip
         _show(study, as_json, ("n", "condition"), shown)
 
@@ -67,6 +68,7 @@ def confusion(
     max_epochs: train.EpochsOption = None,
     out: OutOption = Path("results"),
     device: shared.DeviceOption = "auto",
+    scheduler: shared.SchedulerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Neyshabur et al. (2017): the measures of minima that added random labels have made worse.
@@ -77,7 +79,7 @@ def confusion(
 
     study = studies.confusion(
         load(source, scale, data_dir), out, scale, model=model, n=n, seeds=range(seeds),
-        device=device, max_epochs=max_epochs,
+        device=device, client=scheduler, max_epochs=max_epochs,
     )  # fmt: skip
     _show(study, as_json, ("confusion",), _MINIMA)
 
@@ -94,6 +96,7 @@ def width(
     max_epochs: train.EpochsOption = None,
     out: OutOption = Path("results"),
     device: shared.DeviceOption = "auto",
+    scheduler: shared.SchedulerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Neyshabur et al. (2017): the error and the measures as one hidden layer widens.
@@ -104,7 +107,7 @@ def width(
 
     study = studies.width(
         load(source, scale, data_dir, "mnist"), out, scale, widths=units, n=n, seeds=range(seeds),
-        device=device, max_epochs=max_epochs,
+        device=device, client=scheduler, max_epochs=max_epochs,
     )  # fmt: skip
     _show(study, as_json, ("model",), _MINIMA)
 
@@ -119,6 +122,7 @@ def bounds(
     max_epochs: train.EpochsOption = None,
     out: OutOption = Path("results"),
     device: shared.DeviceOption = "auto",
+    scheduler: shared.SchedulerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Every bound, and a certificate, for half of the classes against the other half.
@@ -129,7 +133,7 @@ def bounds(
 
     study = studies.bounds(
         load(source, scale, data_dir, "mnist"), out, scale, model=model, n=n, seed=seed,
-        device=device, max_epochs=max_epochs,
+        device=device, client=scheduler, max_epochs=max_epochs,
     )  # fmt: skip
     finish(study, as_json, lambda: print_measures(study.measures[0]))
 

@@ -40,6 +40,7 @@ def randomization(
     compiled: train.CompileOption = False,
     out: OutOption = Path("results"),
     device: shared.DeviceOption = "auto",
+    scheduler: shared.SchedulerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Figure 1 of Zhang et al. (2017): learning curves, time to fit and test error under noise.
@@ -56,7 +57,14 @@ def randomization(
     )  # fmt: skip
     data = load(source, scale, data_dir)
     study = studies.randomization(
-        data, out, scale, models=model, seeds=range(seeds), device=device, **options
+        data,
+        out,
+        scale,
+        models=model,
+        seeds=range(seeds),
+        device=device,
+        client=scheduler,
+        **options,
     )
     table = [(row["model"], shared.condition_words(row), *_cells(row)) for row in study.rows]
     _show(study, as_json, table, ("model", "condition", *_HEADER))
@@ -80,6 +88,7 @@ def regularization(
     compiled: train.CompileOption = False,
     out: OutOption = Path("results"),
     device: shared.DeviceOption = "auto",
+    scheduler: shared.SchedulerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Table 1 of Zhang et al. (2017): accuracy with and without random crops and weight decay.
@@ -96,7 +105,14 @@ def regularization(
     )  # fmt: skip
     data = load(source, scale, data_dir)
     study = studies.regularization(
-        data, out, scale, models=model, seeds=range(seeds), device=device, **options
+        data,
+        out,
+        scale,
+        models=model,
+        seeds=range(seeds),
+        device=device,
+        client=scheduler,
+        **options,
     )
     table = [
         (row["model"], row["setting"], *_cells(row), _accuracy(row["published_test_error"]))
