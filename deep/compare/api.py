@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from interp.backends.cluster import Client
 from interp.datasets.dataset import PathLike
 from interp.deep.compare.comparison import Comparison
 from interp.deep.compare.cost import Estimate
@@ -11,10 +12,16 @@ from interp.deep.compare.study import Study
 
 
 def estimate(
-    study: Study, folder: PathLike, *, device: str = "auto", memory: int | str | None = None
+    study: Study,
+    folder: PathLike,
+    *,
+    device: str = "auto",
+    memory: int | str | None = None,
+    client: Client | str | None = None,
 ) -> Estimate:
     """What `run` has left to do. It writes nothing, and refuses what `run` would."""
-    return Runner(study, folder, device, memory).estimate()
+    with Runner(study, folder, device, memory, client) as runner:
+        return runner.estimate()
 
 
 def run(
@@ -23,6 +30,7 @@ def run(
     *,
     device: str = "auto",
     memory: int | str | None = None,
+    client: Client | str | None = None,
     announce: Callable[[Estimate], object] | None = print,
 ) -> Comparison:
     """Do the runs that `folder` lacks, and write the report there.
@@ -32,12 +40,14 @@ def run(
     Args:
         device: "cpu", "cuda", or "auto" for a GPU wherever CuPy or torch finds one.
         memory: What a kernel fit may use: bytes, or text such as "4GB".
+        client: A Dask client, or a scheduler's address. Each worker does one job at a time, and
+            must see `folder` at the same path. `device` and `memory` are then each worker's.
         announce: Gets the estimated cost before the work starts. None is silent.
     """
-    runner = Runner(study, folder, device, memory)
-    cost = runner.estimate()
-    if announce:
-        announce(cost)
-    comparison = Comparison.of(runner, runner.run(cost))
+    with Runner(study, folder, device, memory, client) as runner:
+        cost = runner.estimate()
+        if announce:
+            announce(cost)
+        comparison = Comparison.of(runner, runner.run(cost))
     write_report(comparison)
     return comparison

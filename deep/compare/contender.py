@@ -55,6 +55,10 @@ class Contender(ABC):
         """The network that this model is derived from."""
         return None
 
+    def batches(self, cells: Sequence[Cell]) -> list[list[Cell]]:
+        """The cells, in groups that share no work and so can go to different workers."""
+        return [[cell] for cell in cells]
+
     @abstractmethod
     def settings(self, split: Split, cell: Cell) -> Record:
         """All that decides a run, besides the rows, the device and the multiple."""

@@ -1,6 +1,6 @@
 """What a study has left to do, and roughly how long that takes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from interp.deep.compare.contender import Contender, Cost
@@ -23,7 +23,7 @@ class ModelCost:
 
 @dataclass(frozen=True)
 class Estimate:
-    """A guess from this machine's speed. The epochs that a network needs are its weakest part."""
+    """A guess from one machine's speed. The epochs that a network needs are its weakest part."""
 
     models: tuple[ModelCost, ...]
 
@@ -51,7 +51,9 @@ class Estimate:
         )
 
 
-def estimate_tasks(tasks: Iterable[Task]) -> Estimate:
+def estimate_tasks(
+    tasks: Iterable[Task], price: Callable[[Task, Sequence[Cell], bool], Cost]
+) -> Estimate:
     totals: dict[str, ModelCost] = {}
     # Seeds differ little in cost, so each kind of work is priced once.
     prices: dict[tuple[Contender, tuple[Cell, ...], bool], Cost] = {}
@@ -65,7 +67,7 @@ def estimate_tasks(tasks: Iterable[Task]) -> Estimate:
         for times, some, test in work:
             if times and some:
                 if (contender, some, test) not in prices:
-                    prices[contender, some, test] = contender.cost(task.split, some, test)
+                    prices[contender, some, test] = price(task, some, test)
                 total.seconds += times * prices[contender, some, test].likely
                 total.longest += times * prices[contender, some, test].longest
     return Estimate(tuple(totals.values()))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from interp.deep.compare.contender import Contender
+from interp.deep.compare.contender import Contender, Cost
 from interp.deep.compare.outcomes import failure
 from interp.deep.compare.splits import Cell, Split
 from interp.deep.results import FAILED
@@ -16,10 +16,23 @@ from interp.records import Record, fingerprint, read_record, write_record
 # Neighbouring trials differ by this factor, in gamma and in the learning rate alike.
 STEP = 3.0
 
+# The keys of some cells' records, for one multiple, and all for trials or all for runs.
+Keys = dict[Cell, Record]
+
 
 def multiples(trials: int) -> list[float]:
     """1, 1/3, 3, 1/9, ...: a larger budget keeps the trials of a smaller one."""
     return [STEP ** ((k + 1) // 2 * (-1) ** k) for k in range(trials)]
+
+
+@dataclass(frozen=True)
+class Done:
+    """The outcomes of a task: its trials by multiple, and its runs by cell."""
+
+    contender: Contender
+    seed: int
+    trials: dict[float, Record]
+    runs: dict[Cell, Record]
 
 
 @dataclass(frozen=True)
@@ -40,40 +53,53 @@ class Task:
         """The number of trials and the cells that are left. Until it is tuned, all cells are."""
         tuner = Task(self.contender.tuner, self.split, self.folder)
         cell, cells = self.split.design.tuning_cell, self.contender.cells
-        trials = {m: tuner._read(cell, m, test=False) for m in tuner.candidates}
+        trials = {m: tuner._read(tuner._key(cell, m, test=False)) for m in tuner.candidates}
         if missing := sum(trial is None for trial in trials.values()):
             return (missing if self.candidates else 0), cells
         multiple = choose({m: trial for m, trial in trials.items() if trial})
-        return 0, [c for c in cells if multiple and self._read(c, multiple, test=True) is None]
+        return 0, [c for c in cells if multiple and not self._read(self._key(c, multiple, True))]
+
+    def cost(self, cells: Sequence[Cell], test: bool) -> Cost:
+        return self.contender.cost(self.split, cells, test)
 
     def tune(self, advance: Advance) -> dict[float, Record]:
         cell = self.split.design.tuning_cell
-        return {m: self._outcomes([cell], m, False, advance)[cell] for m in self.candidates}
+        return {
+            m: self.outcomes(self.keys([cell], m, False), advance)[cell] for m in self.candidates
+        }
 
     def run(self, multiple: float | None, advance: Advance) -> dict[Cell, Record]:
         if multiple is None:
             note = f"every trial of {self.contender.tuner.name} failed or diverged"
             return dict.fromkeys(self.contender.cells, failure(note))
-        return self._outcomes(self.contender.cells, multiple, True, advance)
+        return self.outcomes(self.keys(self.contender.cells, multiple, True), advance)
 
-    def _outcomes(
-        self, cells: Sequence[Cell], multiple: float, test: bool, advance: Advance
-    ) -> dict[Cell, Record]:
-        found = {cell: self._read(cell, multiple, test) for cell in cells}
-        missing = [cell for cell in cells if found[cell] is None]
-        for cell, outcome in self._attempt(missing, multiple, test) if missing else ():
-            if outcome["status"] == FAILED:
-                # It gets no record, so the next call tries it again.
-                found[cell] = outcome
-                where = f"n = {cell.n:,}, noise {cell.noise:g}, seed {self.split.seed}"
-                message = f"{self.contender.name} failed at {where}: {outcome['note']}"
-                warnings.warn(message, InterpWarning, stacklevel=2)
-            else:
-                key = self._key(cell, multiple, test)
-                write_record(self._path(key), {"key": key, "outcome": outcome})
-                found[cell] = self._read(cell, multiple, test)
-            advance(1)
-        return {cell: outcome for cell, outcome in found.items() if outcome}
+    def keys(self, cells: Sequence[Cell], multiple: float, test: bool) -> Keys:
+        return {cell: self._key(cell, multiple, test) for cell in cells}
+
+    def recorded(self, keys: Keys) -> dict[Cell, Record]:
+        return {cell: outcome for cell, key in keys.items() if (outcome := self._read(key))}
+
+    def outcomes(self, keys: Keys, advance: Advance) -> dict[Cell, Record]:
+        """Each cell's outcome, from its record or by running it."""
+        found = self.recorded(keys)
+        if missing := [cell for cell in keys if cell not in found]:
+            first = keys[missing[0]]
+            for cell, outcome in self._attempt(missing, first["multiple"], bool(first["test"])):
+                if outcome["status"] == FAILED:
+                    found[cell] = self.failed(cell, outcome)
+                else:
+                    write_record(self._path(keys[cell]), {"key": keys[cell], "outcome": outcome})
+                    found |= self.recorded({cell: keys[cell]})
+                advance(1)
+        return found
+
+    def failed(self, cell: Cell, outcome: Record) -> Record:
+        """Warn of a failure. It gets no record, so the next call tries it again."""
+        where = f"n = {cell.n:,}, noise {cell.noise:g}, seed {self.split.seed}"
+        message = f"{self.contender.name} failed at {where}: {outcome['note']}"
+        warnings.warn(message, InterpWarning, stacklevel=2)
+        return outcome
 
     def _attempt(
         self, cells: list[Cell], multiple: float, test: bool
@@ -107,8 +133,7 @@ class Task:
         kind = key["side"].replace(" ", "-") + ("" if key["test"] else "-trial")
         return self.folder / f"{kind}-{fingerprint(key)}.json"
 
-    def _read(self, cell: Cell, multiple: float, test: bool) -> Record | None:
-        key = self._key(cell, multiple, test)
+    def _read(self, key: Record) -> Record | None:
         if not (path := self._path(key)).exists():
             return None
         record = read_record(path)

@@ -68,6 +68,10 @@ class KernelFit(Contender):
         options = [f"{key} = {value}" for key, value in {**given, **model.feature_options}.items()]
         return ", ".join([f"{kernel} on {inputs}", *options])
 
+    def batches(self, cells: Sequence[Cell]) -> list[list[Cell]]:
+        chains = self._chains(cells) if cells else []
+        return [[cell for cell in cells if cell.n in chain] for chain in chains]
+
     def settings(self, split: Split, cell: Cell) -> Record:
         return {
             "parameters": identity(self.model.parameters),

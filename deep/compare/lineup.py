@@ -1,8 +1,12 @@
 """From a study's models to the rows of its tables."""
 
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
 from interp import backends
+from interp.backends.cluster import Client
+from interp.backends.jobs import ask_workers
 from interp.backends.memory import parse_bytes
 from interp.datasets.messages import quoted
 from interp.deep.compare.contender import Contender
@@ -13,6 +17,7 @@ from interp.deep.compare.models import KernelModel, as_model
 from interp.deep.compare.network_side import Network
 from interp.deep.compare.splits import Design
 from interp.deep.hardware import select_device
+from interp.deep.job import own_hash
 from interp.errors import InputError
 
 # A linear read-out cannot interpolate more rows than the layer has units, and a trained layer's
@@ -20,10 +25,14 @@ from interp.errors import InputError
 LAST_LAYER_KERNEL = "exponential"
 
 
-def line_up(design: Design, folder: Path, device: str, memory: int | str | None) -> list[Contender]:
+def line_up(
+    design: Design, folder: Path, device: str, memory: int | str | None, client: Client | None
+) -> list[Contender]:
     """Each model, and after a network those that are derived from it."""
     if memory is not None:
         parse_bytes(memory)
+    # Asked only if needed: a study of networks alone needs no CuPy.
+    resolved = cache(partial(_resolved, device, client))
     usual = ["rbf", *(["rbf+gabor"] if design.data.x_train.ndim > 2 else []), "mlp-2x256"]
     contenders: list[Contender] = []
     for model in design.study.models or map(as_model, usual):
@@ -31,19 +40,20 @@ def line_up(design: Design, folder: Path, device: str, memory: int | str | None)
         if not sizes:
             raise InputError(f"the max_size of {model.label} is below every size of the study")
         if isinstance(model, KernelModel):
-            solver = backends.select(device).name
+            solver = resolved(_kernel_device)
             contenders.append(KernelFit(model.label, design, sizes, solver, model, memory))
             continue
-        place = select_device(device).type
-        network = Network(model.label, design, sizes, place, model, folder / NETWORKS / place)
+        place = resolved(_network_device)
+        weights, own = folder / NETWORKS / place, own_hash(model.network)
+        network = Network(model.label, design, sizes, place, model, weights, own)
         contenders.append(network)
         twins = ("ntk", "nngp") if model.depth and model.infinite_width is not False else ()
         for kernel in twins:
             name, limit = f"{model.label} {kernel.upper()}", KernelModel(kernel, depth=model.depth)
-            solver = backends.select(device).name
+            solver = resolved(_kernel_device)
             contenders.append(KernelFit(name, design, sizes, solver, limit, memory, network))
         if model.last_layer:
-            name, solver = f"{model.label} last layer", backends.select(device).name
+            name, solver = f"{model.label} last layer", resolved(_kernel_device)
             kernel = model.last_layer if isinstance(model.last_layer, str) else LAST_LAYER_KERNEL
             contenders.append(LastLayer(name, design, sizes, solver, network, kernel, memory))
     names = [contender.name for contender in contenders]
@@ -51,3 +61,24 @@ def line_up(design: Design, folder: Path, device: str, memory: int | str | None)
         if names.count(name) > 1:
             raise InputError(f"two models are called {quoted(name)}: give one of them a name")
     return contenders
+
+
+def _kernel_device(device: str) -> str:
+    return backends.select(device).name
+
+
+def _network_device(device: str) -> str:
+    return select_device(device).type
+
+
+def _resolved(device: str, client: Client | None, resolve: Callable[[str], str]) -> str:
+    """The device where the work is done. Records are named after it, so workers must agree."""
+    if client is None:
+        return resolve(device)
+    workers = {found: at for at, found in ask_workers(client, partial(resolve, device)).items()}
+    if len(workers) > 1:
+        raise InputError(
+            f"the worker {workers['cuda']} has a GPU to use and {workers['cpu']} has none, but a "
+            "study runs on one kind of device: use device='cpu', or only workers with a GPU"
+        )
+    return next(iter(workers))

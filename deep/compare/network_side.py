@@ -32,6 +32,7 @@ class Network(Contender):
 
     model: NetworkModel
     folder: Path
+    module_hash: str | None
 
     side = NETWORK
 
@@ -53,7 +54,7 @@ class Network(Contender):
         # The job redraws the labels itself, so that its record says so and no class is lost.
         condition, recipe = "corrupted" if cell.noise else "true", self._recipe(cell.n, multiple)
         run = Run(self.model.network, None, condition, cell.noise or None, split.seed, recipe)
-        job = Job(run, split.training(Cell(cell.n, 0.0)), self.folder)
+        job = Job(run, split.training(Cell(cell.n, 0.0)), self.folder, self.module_hash)
         assert job.configuration["data_hash"] == split.hashes(cell)["training"]
         return job
 

@@ -1,18 +1,23 @@
 """A study from its description to the rows of its runs and trials."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Self
 
+from interp.backends.cluster import Client, connect
+from interp.backends.jobs import open_jobs
 from interp.datasets.dataset import PathLike
 from interp.deep.compare.contender import Contender
 from interp.deep.compare.cost import Estimate, estimate_tasks
-from interp.deep.compare.engine import Task, choose
+from interp.deep.compare.engine import Done, Task, choose
 from interp.deep.compare.folder import RECORDS, check_folder
 from interp.deep.compare.lineup import line_up
+from interp.deep.compare.on_workers import WorkerStudy
 from interp.deep.compare.splits import Design, Split
 from interp.deep.compare.study import Study
 from interp.errors import InputError
-from interp.progress import track
+from interp.progress import Advance, track
 from interp.records import Record
 
 
@@ -25,36 +30,60 @@ class Results:
 
 
 class Runner:
-    """Making one reads the data and checks the study, and writes nothing."""
+    """Making one reads the data and checks the study, and writes nothing. Use it in `with`."""
 
     def __init__(
-        self, study: Study, folder: PathLike, device: str, memory: int | str | None
+        self,
+        study: Study,
+        folder: PathLike,
+        device: str,
+        memory: int | str | None,
+        client: Client | str | None,
     ) -> None:
         if not isinstance(study, Study):
             raise InputError(f"study must be a Study, or come from read_study, not {study!r:.60}")
         self.folder = check_folder(folder)
         self.design = Design.of(study)
-        self.contenders = line_up(self.design, self.folder, device, memory)
+        self._client = None if client is None else connect(client)
+        if self._client is not None:
+            self.folder = self.folder.resolve()
+        self.contenders = line_up(self.design, self.folder, device, memory, self._client)
+        self._workers: WorkerStudy | None = None
+        self._open = ExitStack()
+
+    def __enter__(self) -> Self:
+        if self._client is not None:
+            jobs = self._open.enter_context(open_jobs(self._client, self.contenders, self.folder))
+            self._workers = WorkerStudy(jobs, self.contenders, self.folder / RECORDS)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
 
     def estimate(self) -> Estimate:
-        return estimate_tasks(self._tasks())
+        return estimate_tasks(self._tasks(), self._workers.cost if self._workers else Task.cost)
 
     def run(self, estimate: Estimate) -> Results:
         (self.folder / RECORDS).mkdir(parents=True, exist_ok=True)
         results, tuning_cell = Results([], []), self.design.tuning_cell._asdict()
-        chosen: dict[Contender, float | None] = {}
         with track("Study", estimate.runs + estimate.trials) as advance:
-            for task in self._tasks():
-                contender = task.contender
-                place = {"model": contender.name, "side": contender.side, "seed": task.split.seed}
-                trials = task.tune(advance)
-                chosen[contender] = choose(trials)
-                for multiple, outcome in trials.items():
-                    choice = {"multiple": multiple, "chosen": multiple == chosen[contender]}
+            for done in self._workers.run(advance) if self._workers else self._run_here(advance):
+                contender, chosen = done.contender, choose(done.trials)
+                place = {"model": contender.name, "side": contender.side, "seed": done.seed}
+                for multiple, outcome in done.trials.items():
+                    choice = {"multiple": multiple, "chosen": multiple == chosen}
                     results.trials.append(place | tuning_cell | choice | outcome)
-                for cell, outcome in task.run(chosen[contender.tuner], advance).items():
-                    results.runs.append(place | cell._asdict() | outcome)
+                for cell in contender.cells:
+                    results.runs.append(place | cell._asdict() | done.runs[cell])
         return results
+
+    def _run_here(self, advance: Advance) -> Iterator[Done]:
+        chosen: dict[Contender, float | None] = {}
+        for task in self._tasks():
+            trials = task.tune(advance)
+            chosen[task.contender] = choose(trials)
+            runs = task.run(chosen[task.contender.tuner], advance)
+            yield Done(task.contender, task.split.seed, trials, runs)
 
     def _tasks(self) -> Iterator[Task]:
         """Seed by seed, so that a stopped study has whole repetitions."""

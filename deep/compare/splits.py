@@ -55,7 +55,8 @@ class Design:
             )
         if sizes[0] < classes:
             raise InputError(f"the size {sizes[0]:,} cannot cover {classes:,} classes: raise it")
-        return cls(study, data, sizes, validation)
+        # Workers are sent the design, and have no use for the data in the form that it came in.
+        return cls(replace(study, data=data), data, sizes, validation)
 
     @property
     def tuning_cell(self) -> Cell:

@@ -74,6 +74,7 @@ def compare(
     ] = False,
     device: shared.DeviceOption = "auto",
     memory: shared.MemoryOption = None,
+    scheduler: shared.SchedulerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Does a network generalise better than exact interpolation, by how much, and at what cost?
@@ -103,10 +104,17 @@ def compare(
         sys.stdout.reconfigure(errors="replace")
     wanted = compare.read_study(study, **keys) if study else compare.Study(**keys)
     if dry_run:
-        _show_cost(compare.estimate(wanted, out, device=device, memory=memory), as_json)
+        _show_cost(
+            compare.estimate(wanted, out, device=device, memory=memory, client=scheduler), as_json
+        )
         return
     result = compare.run(
-        wanted, out, device=device, memory=memory, announce=lambda c: print(c, file=sys.stderr)
+        wanted,
+        out,
+        device=device,
+        memory=memory,
+        client=scheduler,
+        announce=lambda c: print(c, file=sys.stderr),
     )
     if as_json:
         print_json(result.as_record() | {"report": str(result.report)})
