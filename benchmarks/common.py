@@ -25,10 +25,16 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def mnist(folder: str | None, n: int) -> tuple[Any, Any, Any, Any]:
-    """The first n training images and all test images, as rows in [0, 1], with their labels."""
+    """The first n training images and all test images, as rows in [0, 1], with their labels.
+
+    After the 60,000 images come their copies, moved one pixel to the right.
+    """
     data = interp.datasets.load("mnist", folder=folder)
-    train, test = data.x_train[:n].reshape(n, -1), data.x_test.reshape(len(data.x_test), -1)
-    return train / 255, data.y_train[:n], test / 255, data.y_test
+    images = np.concatenate(
+        [data.x_train, np.pad(data.x_train, ((0, 0), (0, 0), (1, 0)))[..., :-1]]
+    )
+    train, test = images[:n].reshape(n, -1), data.x_test.reshape(len(data.x_test), -1)
+    return train / 255, np.tile(data.y_train, 2)[:n], test / 255, data.y_test
 
 
 def timed(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:

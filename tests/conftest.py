@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from sklearn.base import clone
 
 from interp.backends.cpu import CpuBackend
 from interp.backends.cuda import CudaBackend
@@ -97,3 +98,18 @@ def route(request, tiny_tiles):
     if request.param == "float32":
         request.getfixturevalue("float32_first")
     return request.param
+
+
+@pytest.fixture
+def memory_for(monkeypatch):
+    """A `memory` that has room for about this share of the first method's tiles."""
+
+    def budget(model, x, y, share):
+        seen, make = [], plan.Planner.plan
+        with monkeypatch.context() as patch:
+            patch.setattr(plan.Planner, "plan", lambda self, r: seen.append(self) or make(self, r))
+            whole = clone(model).set_params(memory=None).plan(x, y)
+        tiles = seen[-1]._tile_bytes(whole.method, whole.tile)
+        return int(whole.minimum_bytes - (1 - share) * tiles)
+
+    return budget

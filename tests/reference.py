@@ -1,6 +1,8 @@
 """Slow, plain float64 references, and ways to compare with them."""
 
+import itertools
 import tracemalloc
+from contextlib import nullcontext
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -35,6 +37,17 @@ def assert_close(actual, expected, tolerance=1e-8):
     """Relative to the largest entry."""
     assert actual.shape == expected.shape
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
+
+
+def interrupting(stage, steps, action):
+    """A progress listener that raises what `action` gives, some steps into a stage."""
+    count = itertools.count(1)
+
+    def advance(_):
+        if next(count) == steps:
+            raise action()
+
+    return lambda label, _: nullcontext(advance if label.startswith(stage) else lambda _: None)
 
 
 def peak_bytes(work):

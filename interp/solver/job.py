@@ -8,7 +8,8 @@ from interp.kernels import NNGP, Kernel, Laplacian
 from interp.solver.methods import FLOAT32, FLOAT64, SHIFTED, SPARSE
 from interp.tiles.sparse_inverse import GROUP_SIZE, LANDMARKS, NEIGHBOURS
 
-_USUAL_ITERATIONS = {FLOAT32: 5, SHIFTED: 5, SPARSE: 50}
+# The sparse method took 30 to 110 on images, by kernel and features.
+_USUAL_ITERATIONS = {FLOAT32: 5, SHIFTED: 5, SPARSE: 75}
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Job:
         the tiles that are not in memory."""
         if method == SPARSE:
             entries = self.n**2 + self.n * (NEIGHBOURS + GROUP_SIZE)
-            return max(0.7 * entries * self._thin_cost, transfer)
+            return max(0.45 * entries * self._thin_cost, transfer)
         return 1.5 * self.n**2 * self._thin_cost + recomputed * self._build_cost + 2 * transfer
 
     def cost(self, method: str, speedup: float, recomputed: float, transfer: float) -> float:

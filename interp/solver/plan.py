@@ -28,7 +28,7 @@ _SAFE_SHARE = 0.8
 # Past this share of its limit, a Dask worker starts to move data to its disk.
 _WORKER_SHARE = 0.6
 # The sparse method may converge too slowly and be given up, so it must promise this much.
-_WORTH_THE_RISK = 0.75
+_WORTH_THE_RISK = 0.9
 _SMALLEST_TILE, _FAST_TILE, _LARGEST_CLUSTER_TILE = 48, 384, 3840
 # The Python objects behind a tile: its arrays' headers, and its task in the thread pool.
 _TILE_OVERHEAD = 3000

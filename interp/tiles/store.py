@@ -136,7 +136,8 @@ class LocalStore:
         self.visit(updates, lambda update: update.keys, run)
 
     def close(self) -> None:
-        self._mover.shutdown(cancel_futures=True)
+        # Finished tiles are worth a wait only if they will outlive the store.
+        self._mover.shutdown(cancel_futures=not (self._shelf and self._shelf.durable))
         if self._shelf:
             self._shelf.close()
         self.resident.clear()

@@ -70,8 +70,10 @@ def test_a_precomputed_model_leaves_its_matrix_out(path):
     assert_close(interp.load(path).predict(rbf(x, x, 1.0)), y)
 
 
-def test_a_version_1_file_opens():
-    model = interp.load(VERSION_1)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_of_each_version_opens(version):
+    model = interp.load(VERSION_1.with_stem(f"version-{version}"))
+    assert (model.report_.store, model.client) == ("memory", None)
     x, labels = np.array([[0, 10], [1, 30], [2, 20], [4, 50.0]]), ["low", "low", "007", "high"]
     new = pd.DataFrame({"weight": [15, 45.0], "height": [0.5, 3.0]})
     z, new_z = ((rows - x.mean(axis=0)) / x.std(axis=0) for rows in (x, new[["height", "weight"]]))

@@ -1,0 +1,94 @@
+"""Fits past the memory: within a small budget, of 120,000 images, and on Dask workers."""
+
+import argparse
+import os
+import signal
+import threading
+
+import numpy as np
+import psutil
+
+from benchmarks import common, fits
+
+_BUDGET = "2GB"
+# With the rest of the RAM taken, this holds the data and the budget, and leaves the cache little.
+_LEFT_BYTES = 3 * 10**9
+
+
+def run(options: argparse.Namespace, title: str, n: int, **parameters: object) -> None:
+    print(title)
+    print(fits.summary(common.isolated(fits.measure, "interp", options.data_dir, n, parameters)))
+
+
+def budget(options: argparse.Namespace) -> None:
+    n = options.n or 60_000
+    run(options, "In memory", n)
+    run(options, f"Within {_BUDGET}", n, memory=_BUDGET)
+
+
+def uncached(options: argparse.Namespace) -> None:
+    """Free RAM lets the system cache the scratch file, which flatters the disk."""
+    ballast = np.ones(max(psutil.virtual_memory().available - _LEFT_BYTES, 0), np.uint8)
+    before = psutil.disk_io_counters().read_bytes
+    title = f"Within {_BUDGET}, while another process holds {ballast.nbytes / 1e9:.1f} GB"
+    run(options, title, options.n or 60_000, memory=_BUDGET, keep_factor=options.cholesky)
+    print(f"{(psutil.disk_io_counters().read_bytes - before) / 1e9:.0f} GB came from the disk")
+
+
+def shifted(options: argparse.Namespace) -> None:
+    run(options, "MNIST, and each image shifted by a pixel", options.n or 120_000)
+
+
+def cluster(options: argparse.Namespace) -> None:
+    from distributed import Client, LocalCluster
+
+    n = options.n or 20_000
+    x, y, _, _ = common.mnist(options.data_dir, n)
+    seconds, (expected, report) = common.timed(fits.with_interp(), x, y)
+    print(f"One process: {seconds:.1f} s\n    {report}")
+    with (
+        LocalCluster(2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as workers,
+        Client(workers) as client,
+    ):
+
+        def fit(title: str) -> float:
+            seconds, (alpha, report) = common.timed(fits.with_interp(client=client), x, y)
+            gap = np.linalg.norm(alpha - expected) / np.linalg.norm(expected)
+            print(f"{title}: {seconds:.1f} s, α differs by {gap:.1e}\n    {report}")
+            return seconds
+
+        client.run(_import_interp)
+        before = psutil.net_io_counters(pernic=True)
+        seconds = fit("Two workers")
+        moved = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
+        print(f"Sent by the workers: {sum(moved.values()) / 1e9:.3f} GB")
+        for name, now in psutil.net_io_counters(pernic=True).items():
+            if name.startswith("lo"):
+                print(f"All traffic: {(now.bytes_sent - before[name].bytes_sent) / 1e9:.3f} GB")
+
+        pids = set(client.run(os.getpid).values())
+        threading.Timer(0.4 * seconds, os.kill, (min(pids), signal.SIGKILL)).start()
+        fit(f"One killed after {0.4 * seconds:.0f} s")
+        print(f"{len(pids & set(client.run(os.getpid).values()))} of the first workers is left")
+
+
+def _import_interp() -> None:
+    import interp.estimators  # noqa: F401
+
+
+PARTS = {part.__name__: part for part in (budget, uncached, shifted, cluster)}
+
+
+def main() -> None:
+    parser = common.parser(__doc__)
+    parser.add_argument("parts", nargs="+", choices=PARTS)
+    parser.add_argument("-n", type=int, help="in place of each part's own size")
+    parser.add_argument("--cholesky", action="store_true", help="uncached: keep a whole factor")
+    options = parser.parse_args()
+    print(common.hardware())
+    for name in options.parts:
+        PARTS[name](options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,161 @@
+"""The method that factors only small blocks."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+import interp
+from interp import InterpolatingRegressor, backends
+from interp.errors import NotPositiveSemidefiniteError, SingularWarning
+from interp.kernels import RBF
+from interp.solver import plan
+from interp.solver.job import Job
+from interp.solver.places import Places
+from interp.tiles import sparse_inverse as sparse
+from interp.tiles.grid import Grid
+from interp.tiles.grouping import nearby_groups
+from interp.tiles.matrix import TiledMatrix
+from interp.tiles.store import LocalStore
+from tests.reference import assert_close, cloud, peak_bytes, rbf, residual
+
+X, LABELS = load_digits(return_X_y=True)
+X, Y = X[:900] / 16, np.eye(10)[LABELS[:900]]
+K = rbf(X, X, 0.2)
+
+
+@pytest.fixture
+def sparse_first(monkeypatch):
+    """Small problems take the route of the largest, with as few neighbours for their size."""
+    for name, value in (("LANDMARKS", 40), ("GROUP_SIZE", 16), ("NEIGHBOURS", 80)):
+        monkeypatch.setattr(sparse, name, value)
+    monkeypatch.setattr(backends.CpuBackend, "tile_size", lambda self, n: 150)
+    beats = plan.Planner._beats
+    monkeypatch.setattr(
+        plan.Planner,
+        "_beats",
+        lambda self, way, *rest: way == plan.SPARSE or beats(self, way, *rest),
+    )
+    monkeypatch.setattr(plan.Planner, "iteration_limit", lambda *_: 120)
+
+
+def built(gram, added):
+    backend = backends.select("cpu")
+    matrix = TiledMatrix(lambda r, c: gram[np.ix_(r, c)], Grid.of(len(gram), 150), backend)
+    return sparse.sparse_inverse(matrix, gram.diagonal(), added, LocalStore(backend), 150)
+
+
+def test_with_every_neighbour_it_is_the_inverse(sparse_first, monkeypatch):
+    monkeypatch.setattr(sparse, "NEIGHBOURS", 400)
+    gram, added = K[:400, :400], np.linspace(0, 1, 400)
+    assert_close(
+        built(gram, added).solve(Y[:400]), np.linalg.solve(gram + np.diag(added), Y[:400]), 1e-5
+    )
+
+
+def test_with_few_it_is_a_good_preconditioner(sparse_first):
+    factor = built(K, np.zeros(900))
+    values = np.linalg.eigvals(factor.solve(K)).real
+    assert 0 < values.max() / values.min() < np.linalg.cond(K) / 500
+    # Conditioning on fewer rows leaves each whitened row with unit variance.
+    assert values.mean() == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize("ridge", [0.0, 0.01])
+@pytest.mark.parametrize("kernel", ["rbf", "exponential", "ntk", "polynomial"])
+def test_the_answer_is_exact(sparse_first, kernel, ridge):
+    model = InterpolatingRegressor(kernel, ridge=ridge, device="cpu").fit(X, Y)
+    gram, report = model.kernel_(X) + ridge * np.eye(900), model.report_
+    assert (report.method, report.rank) == (plan.SPARSE, 900)
+    assert report.residual == pytest.approx(residual(gram, model.dual_coef_, Y), abs=1e-12)
+    assert report.residual <= 1e-9
+    assert 0.05 < report.condition / np.linalg.cond(gram) <= 1 + 1e-6
+
+
+@pytest.mark.parametrize("scale", [1e-11, 1.0, 1e11])
+def test_a_matrix_of_any_scale_is_left_as_it_is(sparse_first, scale):
+    gram = scale * K
+    gram.flags.writeable = False
+    solution = interp.solve(gram, Y, device="cpu")
+    assert solution.report.method == plan.SPARSE
+    assert residual(gram, solution.alpha, Y) <= 1e-9
+
+
+@pytest.mark.parametrize("gamma", [0.2, 30.0, 1e6])
+def test_sorted_and_repeated_rows_under_wide_and_narrow_kernels(sparse_first, gamma):
+    order = np.argsort(np.r_[LABELS[:900], LABELS[:5]], kind="stable") % 900
+    model = InterpolatingRegressor(gamma=gamma, device="cpu").fit(X[order], Y[order])
+    assert model.report_.method == plan.SPARSE
+    assert residual(rbf(X[order], X[order], gamma), model.dual_coef_, Y[order]) <= 1e-9
+
+
+def test_a_hard_problem_moves_on_to_a_whole_factor(sparse_first):
+    x, y = cloud(900, 5)
+    model = InterpolatingRegressor(gamma=0.3, device="cpu").fit(x, y)
+    assert model.report_.method.startswith("cholesky")
+    assert residual(rbf(x, x, 0.3), model.dual_coef_, y) <= 1e-9
+
+
+def changed_along_one_direction(eigenvalue):
+    """No small block of this shows that anything is wrong."""
+    values, vectors = np.linalg.eigh(K + np.eye(900))
+    values[450] = eigenvalue
+    gram = (vectors * values) @ vectors.T
+    return (gram + gram.T) / 2
+
+
+def test_a_hidden_null_vector_is_found_though_the_targets_can_be_fitted(sparse_first):
+    gram = changed_along_one_direction(0.0)
+    assert built(gram, np.zeros(900)) is not None
+    with pytest.warns(SingularWarning):
+        solution = interp.solve(gram, gram @ Y, device="cpu")
+    assert solution.report.rank == 899
+
+
+def test_a_hidden_negative_eigenvalue_is_refused(sparse_first):
+    with pytest.raises(NotPositiveSemidefiniteError):
+        interp.solve(changed_along_one_direction(-0.01), Y, device="cpu")
+
+
+def test_beyond_memory_it_keeps_to_the_budget_and_gives_the_same(
+    sparse_first, memory_for, monkeypatch
+):
+    monkeypatch.setattr(backends.CpuBackend, "tile_size", lambda self, n: 192)
+    monkeypatch.setattr(sparse, "GROUP_SIZE", 48)
+    x, y = cloud(2400, 200, targets=1)
+    model = InterpolatingRegressor(device="cpu").fit(x, y)
+    expected, budget = model.dual_coef_, memory_for(model, x, y, 0.5)
+    assert peak_bytes(lambda: model.set_params(memory=budget).fit(x, y)) <= budget
+    assert (model.report_.method, model.report_.store) == (plan.SPARSE, "disk")
+    assert_close(model.dual_coef_, expected)
+
+
+def test_what_needs_a_whole_factor_gets_one(sparse_first):
+    model = InterpolatingRegressor(gamma=0.2, device="cpu").fit(X, Y)
+    inverse = np.linalg.inv(K)
+    assert_close(model.loo_predict(), Y - inverse @ Y / inverse.diagonal()[:, None])
+    assert model.learning_curve(X, Y, [500])[0].report.method.startswith("cholesky")
+
+
+def test_the_plan_takes_it_for_large_single_fits(tmp_path):
+    def method(n, targets=10, **options):
+        job = replace(Job.of_kernel(n, 784, RBF()), targets=targets)
+        return plan.Planner(job, backends.select("cpu"), 10**12, **options).methods(0.0)[0]
+
+    assert method(60_000) == plan.SPARSE
+    assert method(15_000) == method(60_000, targets=200) == plan.FLOAT32
+    assert method(60_000, reuse=True) == plan.FLOAT32
+    assert method(60_000, places=Places(checkpoint=tmp_path)) != plan.SPARSE
+
+
+def test_groups_are_a_partition_into_neighbours():
+    random = np.random.default_rng(0)
+    blobs = random.integers(4, size=400)
+    points = (100 * np.eye(4)[blobs] + random.standard_normal((400, 4))).astype(np.float32)
+    for rows in (points, 0 * points):
+        groups = nearby_groups(rows, 20, 30, random)
+        assert sorted(np.concatenate(groups)) == list(range(400))
+        assert max(map(len, groups)) <= 30
+    pure = [len(set(blobs[group])) == 1 for group in nearby_groups(points, 20, 30, random)]
+    assert np.mean(pure) > 0.9
