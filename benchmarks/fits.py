@@ -18,11 +18,8 @@ _CHECKED_ROWS = 2000
 
 
 def with_interp(**options: Any) -> Solver:
-    def solve(x: Any, y: Any) -> tuple[Any, Any]:
-        model = interp.InterpolatingClassifier(gamma=common.GAMMA, device="cpu", **options)
-        return model.fit(x, y).dual_coef_, model.report_
-
-    return solve
+    model = interp.InterpolatingClassifier(gamma=common.GAMMA, device="cpu", **options)
+    return lambda x, y: (model.fit(x, y).dual_coef_, model.report_)
 
 
 def with_kernel_ridge() -> Solver:

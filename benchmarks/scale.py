@@ -4,6 +4,7 @@ import argparse
 import os
 import signal
 import threading
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import psutil
@@ -13,6 +14,7 @@ from benchmarks import common, fits
 _BUDGET = "2GB"
 # With the rest of the RAM taken, this holds the data and the budget, and leaves the cache little.
 _LEFT_BYTES = 3 * 10**9
+_ballast = []
 
 
 def run(options: argparse.Namespace, title: str, n: int, **parameters: object) -> None:
@@ -28,11 +30,22 @@ def budget(options: argparse.Namespace) -> None:
 
 def uncached(options: argparse.Namespace) -> None:
     """Free RAM lets the system cache the scratch file, which flatters the disk."""
-    ballast = np.ones(max(psutil.virtual_memory().available - _LEFT_BYTES, 0), np.uint8)
-    before = psutil.disk_io_counters().read_bytes
-    title = f"Within {_BUDGET}, while another process holds {ballast.nbytes / 1e9:.1f} GB"
-    run(options, title, options.n or 60_000, memory=_BUDGET, keep_factor=options.cholesky)
+    taken = max(psutil.virtual_memory().available - _LEFT_BYTES, 0)
+    with ProcessPoolExecutor(1) as holder:
+        holder.submit(_hold, taken).result()
+        before = psutil.disk_io_counters().read_bytes
+        title = f"Within {_BUDGET}, while another process holds {taken / 1e9:.1f} GB"
+        run(options, title, options.n or 60_000, memory=_BUDGET)
     print(f"{(psutil.disk_io_counters().read_bytes - before) / 1e9:.0f} GB came from the disk")
+
+
+def _hold(size: int) -> None:
+    _ballast.append(np.ones(size, np.uint8))
+
+
+def cholesky(options: argparse.Namespace) -> None:
+    title = f"A whole factor within {_BUDGET}"
+    run(options, title, options.n or 60_000, memory=_BUDGET, keep_factor=True)
 
 
 def shifted(options: argparse.Namespace) -> None:
@@ -76,14 +89,13 @@ def _import_interp() -> None:
     import interp.estimators  # noqa: F401
 
 
-PARTS = {part.__name__: part for part in (budget, uncached, shifted, cluster)}
+PARTS = {part.__name__: part for part in (budget, uncached, cholesky, shifted, cluster)}
 
 
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("parts", nargs="+", choices=PARTS)
     parser.add_argument("-n", type=int, help="in place of each part's own size")
-    parser.add_argument("--cholesky", action="store_true", help="uncached: keep a whole factor")
     options = parser.parse_args()
     print(common.hardware())
     for name in options.parts:

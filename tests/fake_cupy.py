@@ -29,12 +29,15 @@ uploads = []
 class Stream:
     def __init__(self, non_blocking=False):
         self.non_blocking = non_blocking
+        # Copies, which happen as late as they may.
+        self.queued = []
 
     def use(self):
         _thread.stream = self
 
     def synchronize(self):
-        pass
+        while self.queued:
+            np.copyto(*self.queued.pop(0))
 
 
 class _Thread(threading.local):
@@ -92,7 +95,7 @@ class ndarray:
         assert (type(host), host.shape, host.dtype) == (np.ndarray, self.shape, self.dtype)
         assert self._array.flags.c_contiguous
         uploads.append(_thread.stream)
-        self._array[...] = host
+        _thread.stream.queued.append((self._array, host))
 
     @property
     def data(self):

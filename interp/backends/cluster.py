@@ -65,7 +65,22 @@ def share(client: Client, value: object) -> Any:
 
     The scheduler keeps it as a task. Scattered data would be lost with the worker that held it.
     """
-    payload = require("cloudpickle", "cluster").dumps(value)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
-        return client.submit(pickle.loads, payload, pure=False)
+        return client.submit(unpacked, packed(value), pure=False)
+
+
+def packed(value: object) -> bytes:
+    try:
+        return bytes(require("cloudpickle", "cluster").dumps(value))
+    except (pickle.PicklingError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"the job cannot be pickled for the workers: {error}") from error
+
+
+def unpacked(payload: bytes) -> Any:
+    try:
+        return pickle.loads(payload)
+    except (AttributeError, ImportError) as error:
+        raise InputError(
+            f"a worker lacks code that the job needs ({error}): install it on every worker"
+        ) from error

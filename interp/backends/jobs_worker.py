@@ -1,7 +1,6 @@
 """The side of `jobs` that runs on a worker."""
 
 import os
-import pickle
 import threading
 import warnings
 from collections.abc import Callable
@@ -15,6 +14,7 @@ import joblib
 from threadpoolctl import threadpool_limits
 
 from interp import progress
+from interp.backends.cluster import packed, unpacked
 from interp.errors import InputError, require
 
 # torch's seed and a GPU's memory belong to the process. A second job can still arrive: another
@@ -30,22 +30,14 @@ class Parcel:
     """A value that stays in bytes until a job needs it, so the scheduler never imports its code."""
 
     def __init__(self, value: object) -> None:
-        try:
-            self._bytes: bytes = require("cloudpickle", "cluster").dumps(value)
-        except (pickle.PicklingError, RuntimeError, TypeError, ValueError) as error:
-            raise InputError(f"the job cannot be pickled for the workers: {error}") from error
+        self._bytes = packed(value)
 
     def __getstate__(self) -> dict[str, bytes]:
         return {"_bytes": self._bytes}
 
     @cached_property
     def value(self) -> Any:
-        try:
-            return pickle.loads(self._bytes)
-        except (AttributeError, ImportError) as error:
-            raise InputError(
-                f"a worker lacks code that the job needs ({error}): install it on every worker"
-            ) from error
+        return unpacked(self._bytes)
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ ScratchOption = Annotated[
 ]
 CheckpointOption = Annotated[
     Path | None,
-    typer.Option("--checkpoint", help="A folder from which the same command resumes if killed."),
+    typer.Option("--checkpoint", help="A folder from which a killed fit resumes; not its --loo."),
 ]
 SchedulerOption = Annotated[
     str | None,

@@ -252,7 +252,10 @@ class Interpolator(Parameters):
         places = self._places(fitting=True)
         if self.features is not None:
             Planner(job_for(kernel, len(X), 1), backend, budget, places=places).plan(self.ridge)
-        features = FeatureMap.fitted(self.features, X, backend, budget)
+        # A checkpoint must see the same rows when it is resumed, whatever is free by then.
+        features = FeatureMap.fitted(
+            self.features, X, backend, None if places.checkpoint else budget
+        )
         streams = isinstance(kernel, Kernel) and not places.client
         self._feature_map = features if streams else features.held_whole()
         job = replace(self._feature_map.job(X, parameters, backend), targets=self._width(y))
@@ -317,10 +320,10 @@ class Interpolator(Parameters):
         return factorization
 
     def _take_kept(self) -> Factorization | None:
-        """The kept factorisation, unless the model has moved to another device or cluster."""
-        home = self._backend().name, self._places().client
+        """The kept factorisation, unless the model has moved to where it cannot be used."""
+        home = self._backend(), self._places().client
         kept, self._transient.factorization = self._transient.factorization, None
-        return kept if kept and (kept.backend.name, kept.client) == home else None
+        return kept if kept and kept.serves(*home) else None
 
     def _put_back(self, factorization: Factorization) -> None:
         self._transient.factorization = factorization if self.keep_factor else None

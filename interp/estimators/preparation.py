@@ -58,7 +58,8 @@ class FeatureMap:
     streamed: bool = False
 
     @classmethod
-    def fitted(cls, features: Any, X: Array, backend: Backend, budget: int) -> Self:
+    def fitted(cls, features: Any, X: Array, backend: Backend, budget: int | None) -> Self:
+        """With no `budget`, whether they are streamed does not depend on the memory."""
         if features is None:
             return cls()
         steps = (
@@ -117,10 +118,12 @@ class FeatureMap:
         return replace(self, streamed=False)
 
 
-def _better_streamed(step: Any, n: int, budget: int) -> bool:
+def _better_streamed(step: Any, n: int, budget: int | None) -> bool:
     if not isinstance(step, RandomConvFeatures) or step.n_features_out_ <= 2 * BLOCK_WIDTH:
         return False
     values = n * step.n_features_out_
+    if budget is None:
+        return bool(12 * values > 4 * n * n)
     # Features that crowd out K's tiles would have those recomputed, dearly, in every iteration.
     room = budget - 6.5 * n * n
     crowding = 12 * n * BLOCK_WIDTH < room < (6 if step.eight_bit else 12) * values

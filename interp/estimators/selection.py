@@ -78,6 +78,8 @@ def select(
     split. Ties go to the smaller squared error. `estimator` gives the other parameters, and is
     not changed.
     """
+    if estimator.checkpoint is not None:
+        raise InputError("a checkpoint holds one fit, and a selection is many: leave it out")
     for name, grid in (("gammas", gammas), ("ridges", ridges)):
         if grid is not None and (np.ndim(grid) != 1 or not len(grid)):
             raise InputError(f"{name} must be a list of at least one value, not {grid!r}")
@@ -124,7 +126,7 @@ def _rows(
     estimator: Interpolator, X: Any, y: Any, validation: float | None, seed: int
 ) -> tuple[Interpolator, Rows, Rows | None]:
     """Split the data, and compute the features once, fitted on the training part only."""
-    template, backend = estimator._blank().set_params(checkpoint=None), estimator._backend()
+    template, backend = estimator._blank(), estimator._backend()
     X = template._checked_x(X, reset=True)
     check_finite(X, "X")
     y = template._checked_y(y, len(X))

@@ -10,7 +10,7 @@ import json
 import struct
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,13 @@ from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from interp.backends.arrays import row_chunks, to_host
-from interp.errors import InputError
-from interp.kernels import Kernel
+from interp.errors import InputError, NotPositiveSemidefiniteError
+from interp.kernels import KERNELS
 from interp.records import Record, write_json
+from interp.solver.gram import KernelGram, MatrixGram
 from interp.solver.methods import CHOLESKYS, precision_of
 from interp.solver.places import SAVED_TILES
-from interp.solver.system import System
+from interp.solver.system import EPS, System
 from interp.tiles.grid import Grid, Key
 from interp.tiles.shelves import FileShelf, disk_errors
 
@@ -32,7 +33,7 @@ FORMAT_VERSION = 1
 MANIFEST, _LOCK = "interp-checkpoint.json", "interp-checkpoint.lock"
 # Before each tile: its row, its column and its checksum.
 _HEADER = struct.Struct("<III")
-_SAMPLED_ROWS = 12
+_OTHERS = {"data": "other data", "kernel": "another kernel", "ridge": "another ridge"}
 
 
 class Checkpoint:
@@ -43,8 +44,9 @@ class Checkpoint:
         self._problem = _describe(system)
         self.method: str | None = None
         self.tile = 0
-        if (folder / MANIFEST).exists():
-            self._read_manifest(folder / MANIFEST)
+        with disk_errors(folder):
+            if (folder / MANIFEST).exists():
+                self._read_manifest(folder / MANIFEST)
 
     def shelf(self, method: str, tile: int) -> FileShelf:
         """The saved tiles, or none if they were made in another way."""
@@ -57,73 +59,88 @@ class Checkpoint:
                 self.method, self.tile = method, tile
             path.touch()
             # Seeded with all this, a checksum also rejects the tiles of any other factor.
-            identity = [self._problem[key] for key in ("data", "kernel", "ridge")]
+            identity = [self._problem[key] for key in _OTHERS]
             seed = zlib.crc32(json.dumps([*identity, method, grid.edges]).encode())
             return _SavedTiles(path, grid, precision_of(method), seed)
 
     def _read_manifest(self, path: Path) -> None:
-        problem, remedy = self._problem, "name another folder, or delete this one to start afresh"
+        remedy = "name another folder, or delete this one to start afresh"
         try:
             saved = json.loads(path.read_bytes())
-            if newer := saved["format"] > FORMAT_VERSION:
-                differing = []
-            else:
-                self.method, self.tile = saved["method"], saved["tile"]
-                if self.method not in CHOLESKYS or not isinstance(self.tile, int) or self.tile < 1:
-                    raise ValueError("no such method or tile")
-                differing = [
-                    key for key in ("data", "kernel", "ridge") if saved[key] != problem[key]
-                ]
-                # A function has no name to compare, and other processors round it differently.
-                noise = 1e-12 * self._system.scale
-                if not differing and not np.allclose(
-                    saved["sample"], problem["sample"], 1e-6, noise
-                ):
-                    differing = ["kernel"]
+            other = "" if (newer := saved["format"] > FORMAT_VERSION) else self._adopt(saved)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged: {remedy}") from error
         if newer:
             raise InputError(f"{path} was written by a newer release: upgrade interp")
-        if differing:
-            other = {"data": "other data", "kernel": "another kernel", "ridge": "another ridge"}
-            raise InputError(
-                f"the checkpoint in {path.parent} is of {other[differing[0]]}: {remedy}"
-            )
+        if other:
+            raise InputError(f"the checkpoint in {path.parent} is of {other}: {remedy}")
+
+    def _adopt(self, saved: Record) -> str:
+        """Take over a manifest's method, and say what else it is of, if not this problem."""
+        self.method, self.tile = saved["method"], saved["tile"]
+        if self.method not in CHOLESKYS or not isinstance(self.tile, int) or self.tile < 1:
+            raise ValueError("no such method or tile")
+        for key, other in _OTHERS.items():
+            if saved[key] != self._problem[key]:
+                return other
+        # Another processor rounds these differently.
+        noise = 100 * EPS * self._system.size * self._system.scale
+        pairs = zip(saved["projections"], self._problem["projections"], strict=True)
+        return "" if all(abs(a - b) <= noise for a, b in pairs) else _OTHERS["kernel"]
 
 
 @contextmanager
 def checkpoint_in(folder: Path, system: System) -> Iterator[Checkpoint]:
-    """Hold the folder against other fits. Its files go if the block ends well, and only then."""
+    """Hold the folder against other fits. Its files stay only if there is a fit to resume."""
     lock = FileLock(folder / _LOCK, timeout=0)
     with disk_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire()
         except Timeout as error:
-            raise InputError(f"another fit is using the checkpoint in {folder}") from error
+            raise InputError(
+                f"another fit is using the checkpoint in {folder}: each needs a folder of its "
+                "own, so leave `checkpoint` out in a search or a cross-validation"
+            ) from error
     try:
-        with disk_errors(folder):
+        with system.backend.working():
             checkpoint = Checkpoint(folder, system)
         yield checkpoint
-        for name in (SAVED_TILES, MANIFEST, _LOCK):
-            (folder / name).unlink(missing_ok=True)
+    except NotPositiveSemidefiniteError:
+        _clear(folder)
+        raise
+    else:
+        _clear(folder)
     finally:
         lock.release()
 
 
+def _clear(folder: Path) -> None:
+    # Windows cannot remove a file that is open.
+    for name in (MANIFEST, SAVED_TILES, _LOCK):
+        with suppress(FileNotFoundError, PermissionError):
+            (folder / name).unlink()
+
+
 def _describe(system: System) -> Record:
-    rows, kernel = system.gram.rows, getattr(system.gram, "kernel", None)
+    gram = system.gram
+    rows, kernel = gram.rows, getattr(gram, "kernel", None)
     digest = hashlib.sha256(str(rows.shape).encode())
     for part in row_chunks(rows):
         digest.update(np.ascontiguousarray(to_host(rows[part]), "<f8").data)
-    some = np.linspace(0, system.size - 1, _SAMPLED_ROWS).astype(np.intp)
+    built_in = type(kernel) in KERNELS.values()
+    projections = []
+    if not (isinstance(gram, MatrixGram) or (built_in and isinstance(gram, KernelGram))):
+        # A function or streamed features have no name to compare, so all of K is read. Unlike the
+        # newer generators, this one is promised to give the same numbers in every NumPy.
+        vectors = np.random.RandomState(0).standard_normal((system.size, 4))
+        product = to_host(system.kernel_times(system.backend.asarray(vectors)))
+        projections = (vectors * product).sum(axis=0).tolist()
     return {
         "data": digest.hexdigest(),
-        "kernel": type(kernel).__name__ + json.dumps(vars(kernel), default=float)
-        if isinstance(kernel, Kernel)
-        else None,
+        "kernel": [type(kernel).__name__, *map(float, vars(kernel).values())] if built_in else None,
         "ridge": system.ridge,
-        "sample": to_host(system.matrix.entries(some, some)).ravel().tolist(),
+        "projections": projections,
     }
 
 

@@ -1,5 +1,6 @@
 """A factored Gram matrix, which takes the fastest method that works and can be used again."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from interp.solver.checks import target_columns
 from interp.solver.gradients import SingularError
 from interp.solver.gram import Gram
 from interp.solver.methods import CHOLESKYS, FLOAT64, LOW_RANK, PIVOTED, SHIFTED
-from interp.solver.places import MEMORY, Places
+from interp.solver.places import DISK, HOST, MEMORY, Places
 from interp.solver.plan import Planner, budget_for
 from interp.solver.refine import Factor, Guide, Refined, solve_directly, solve_iteratively
 from interp.solver.singular import LowRankRidge, PseudoInverse
@@ -23,6 +24,7 @@ from interp.solver.solution import Solution, assemble, unit_columns
 from interp.solver.system import System
 from interp.solver.tiling import can_grow, tiled_factor
 from interp.tiles.factor import Triangle
+from interp.tiles.store import LocalStore
 
 # The scales of K at which float32 neither overflows nor underflows.
 _FLOAT32_SCALES = (1e-12, 1e12)
@@ -54,7 +56,7 @@ class Factorization:
         # The factor's method, the ridge's diagonal that it was made with, and what to try next.
         self._method, self._added = "", self.system.added
         self._untried = self._planner.methods(ridge)
-        self._store = MEMORY
+        self._store, self._process = MEMORY, os.getpid()
 
     @property
     def nbytes(self) -> int:
@@ -62,13 +64,17 @@ class Factorization:
         return self.system.matrix.kept_bytes + (self._factor.nbytes if self._factor else 0)
 
     @property
-    def client(self) -> Client | None:
-        return self._planner.places.client
-
-    @property
     def tile(self) -> int:
         """The edge of a block that this process has room to work on."""
         return self._planner.tile
+
+    def serves(self, backend: Backend, client: Client | None) -> bool:
+        # The threads that reach tiles elsewhere do not survive a fork.
+        reachable = self._store == MEMORY or self._process == os.getpid()
+        return reachable and (self.backend.name, self._planner.places.client) == (
+            backend.name,
+            client,
+        )
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -126,6 +132,8 @@ class Factorization:
 
     def extend(self, gram: Gram) -> None:
         """Move to a Gram matrix that has this one as its leading block, in O(n²m)."""
+        if self._store in (HOST, DISK):
+            self._discard()  # It cannot grow, and the next factor needs its room.
         old, leading = self.system, self._factor
         self._set_up(gram, old.ridge, self._planner.job.targets, True, self._planner.places, old)
         self._factor, self._untried = None, self._planner.methods(old.ridge)
@@ -192,6 +200,8 @@ class Factorization:
             yield
         self._checkpoint, planner.resumed = None, {}
         planner.places = replace(planner.places, checkpoint=None)
+        if isinstance(self._factor, Triangle) and isinstance(self._factor.store, LocalStore):
+            self._factor.store.drop_unneeded_shelf()
 
     def _discard(self) -> None:
         factor, self._factor = self._factor, None
@@ -263,8 +273,10 @@ class Factorization:
         """Make room for a pivoted factor as it grows, by dropping tiles if need be."""
         held = self._factor.nbytes if self._factor else 0
         needed = self._planner.base_bytes() + held + factor_bytes
-        self._planner.require(
-            needed, "K is too ill-conditioned for float32, and its float64 factor"
-        )
+        what = "K is too ill-conditioned for float32, and its float64 factor"
+        if needed > self._planner.budget and not self._planner.job.low_rank:
+            # If a plain factor was passed over for lack of room, that is the smaller thing to ask.
+            self._planner.require_room(FLOAT64, what)
+        self._planner.require(needed, what)
         if self.system.matrix.kept_bytes > self._planner.budget - needed:
             self.system.matrix.keep(self._planner.budget - needed)

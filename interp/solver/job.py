@@ -2,14 +2,27 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from interp.kernels import NNGP, Kernel, Laplacian
 from interp.solver.methods import FLOAT32, FLOAT64, SHIFTED, SPARSE
-from interp.tiles.sparse_inverse import GROUP_SIZE, LANDMARKS, NEIGHBOURS
+from interp.tiles.sparse_inverse import GROUP_SIZE, LANDMARKS
 
-# The sparse method took 30 to 110 on images, by kernel and features.
-_USUAL_ITERATIONS = {FLOAT32: 5, SHIFTED: 5, SPARSE: 75}
+# The sparse method takes 30 to 110 on images, by kernel and features.
+_USUAL_ITERATIONS = {FLOAT32: 5, SHIFTED: 5, SPARSE: 55}
+# Of fetching an entry from a random place in a stored K.
+_GATHER_COST = 1500
+
+
+class Conditions(NamedTuple):
+    """What the device and the memory make of a method."""
+
+    # How many times as fast float32 is as float64.
+    speedup: float
+    # The share of K that is not kept, and the cost of reading once the tiles that are not.
+    recomputed: float
+    transfer: float
+    neighbours: int
 
 
 @dataclass(frozen=True)
@@ -60,26 +73,25 @@ class Job:
         """Whether products go through X, as for a tall linear problem, and need no tiles."""
         return self.low_rank and self.rank_bound == self.features
 
-    def iteration_cost(self, method: str, recomputed: float, transfer: float) -> float:
-        """`recomputed` is the share of K that is not kept; `transfer`, the cost of reading once
-        the tiles that are not in memory."""
+    def iteration_cost(self, method: str, given: Conditions) -> float:
         if method == SPARSE:
-            entries = self.n**2 + self.n * (NEIGHBOURS + GROUP_SIZE)
-            return max(0.45 * entries * self._thin_cost, transfer)
-        return 1.5 * self.n**2 * self._thin_cost + recomputed * self._build_cost + 2 * transfer
+            entries = self.n**2 + self.n * (given.neighbours + GROUP_SIZE)
+            return max(0.45 * entries * self._thin_cost, given.transfer)
+        product = 1.5 * self.n**2 * self._thin_cost + given.recomputed * self._build_cost
+        return product + 2 * given.transfer
 
-    def cost(self, method: str, speedup: float, recomputed: float, transfer: float) -> float:
-        """Of a whole solve, where float32 is `speedup` times as fast as float64."""
+    def cost(self, method: str, given: Conditions) -> float:
+        """Of a whole solve."""
         n, first = self.n, self.setup_cost + self._build_cost
-        step, one_pass = self.iteration_cost(method, recomputed, transfer), n**2 * self._thin_cost
+        step, one_pass = self.iteration_cost(method, given), n**2 * self._thin_cost
         if method == SPARSE:
-            width = NEIGHBOURS + GROUP_SIZE
-            blocks = n / GROUP_SIZE * width**2 * (0.6 * self.entry_cost + LANDMARKS + width)
-            factor = n**2 * (LANDMARKS + 100) + blocks
+            width, gather = given.neighbours + GROUP_SIZE, _GATHER_COST * self.stored
+            per_entry = 0.6 * (self.entry_cost + gather) + LANDMARKS + width / 2
+            factor = n**2 * (LANDMARKS + 100 + gather / 2) + n / GROUP_SIZE * width**2 * per_entry
             checks = 2 * (self._build_cost + one_pass)
             return first + factor + _USUAL_ITERATIONS[method] * step + checks
         if method in (FLOAT32, SHIFTED):
-            return first + n**3 / 3 / speedup + _USUAL_ITERATIONS[method] * step
+            return first + n**3 / 3 / given.speedup + _USUAL_ITERATIONS[method] * step
         if method != FLOAT64 and self.low_rank:
             factor = n * self.rank_bound * (12 * self.rank_bound + self.entry_cost)
             return factor + (0 if self.through_features else first)

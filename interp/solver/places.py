@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import psutil
+
 from interp.backends import Backend, select
 from interp.backends.cluster import Client, connect
+from interp.backends.memory import available_host_bytes
 from interp.errors import InputError
 
 Folder = str | os.PathLike[str]
@@ -42,10 +45,13 @@ class Places:
         """Where tiles are written. It may not exist yet."""
         return self.checkpoint or self.scratch or _default_scratch()
 
-    def free_disk(self) -> int:
-        saved = self.folder / SAVED_TILES
-        reused = saved.stat().st_size if self.checkpoint and saved.is_file() else 0
-        return shutil.disk_usage(_nearest(self.folder)).free + reused
+    def free_disk(self, budget: int) -> int:
+        """The bytes that tiles may take in the folder, beside a `budget` of RAM."""
+        existing, saved = _nearest(self.folder), self.folder / SAVED_TILES
+        free = shutil.disk_usage(existing).free if os.access(existing, os.W_OK) else 0
+        if _held_in_ram(existing):
+            free = min(free, max(available_host_bytes() - budget, 0))
+        return free + (saved.stat().st_size if self.checkpoint and saved.is_file() else 0)
 
 
 def backend_for(device: str, client: Client | str | None) -> Backend:
@@ -59,7 +65,16 @@ def _default_scratch() -> Path:
     on_disk = Path("/var/tmp")
     if "TMPDIR" not in os.environ and os.access(on_disk, os.W_OK):
         return on_disk
-    return Path(tempfile.gettempdir())
+    try:
+        return Path(tempfile.gettempdir())
+    except FileNotFoundError:
+        return on_disk  # No folder can be written, which matters only to a fit that needs one.
+
+
+def _held_in_ram(folder: Path) -> bool:
+    kinds = {Path(part.mountpoint): part.fstype for part in psutil.disk_partitions(all=True)}
+    mount = next((level for level in (folder, *folder.parents) if level in kinds), folder)
+    return kinds.get(mount) in ("tmpfs", "ramfs")
 
 
 def _nearest(path: Path) -> Path:

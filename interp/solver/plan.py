@@ -1,5 +1,6 @@
 """Choose the method, the tile size and the tiles' place, before anything large is allocated."""
 
+import copy
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,7 +9,7 @@ from interp.arguments import check_number
 from interp.backends import Backend, cluster
 from interp.backends.memory import available_host_bytes, format_bytes, parse_bytes
 from interp.errors import NotEnoughDiskError, NotEnoughMemoryError
-from interp.solver.job import Job
+from interp.solver.job import Conditions, Job
 from interp.solver.methods import (
     CHOLESKYS,
     FLOAT32,
@@ -28,11 +29,12 @@ _SAFE_SHARE = 0.8
 # Past this share of its limit, a Dask worker starts to move data to its disk.
 _WORKER_SHARE = 0.6
 # The sparse method may converge too slowly and be given up, so it must promise this much.
-_WORTH_THE_RISK = 0.9
+_WORTH_THE_RISK = 0.8
 _SMALLEST_TILE, _FAST_TILE, _LARGEST_CLUSTER_TILE = 48, 384, 3840
 # The Python objects behind a tile: its arrays' headers, and its task in the thread pool.
 _TILE_OVERHEAD = 3000
-_BYTES_A_SECOND = {HOST: 1e10, DISK: 1e9}
+# Bytes a second from RAM to a GPU, from the system's file cache, and from a disk.
+_HOST_SPEED, _CACHE_SPEED, _DISK_SPEED = 1e10, 3e9, 1.2e9
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,11 @@ class Planner:
             return self.tile
         even = self.job.n // (6 * self._threads) // 48 * 48
         return min(max(even, _FAST_TILE), _LARGEST_CLUSTER_TILE, self.job.n)
+
+    @property
+    def neighbours(self) -> int:
+        """For each group of rows in the sparse method."""
+        return sparse_inverse.neighbours_for(self.job.n, (self.budget - self.base_bytes()) / 2)
 
     def methods(self, ridge: float) -> list[str]:
         """The methods to try, in order: each is slower and surer than the one before."""
@@ -174,8 +181,8 @@ class Planner:
         while True:
             options.append(option := self._streamed(method, tile))
             # A band with a row for each core is worth smaller tiles, while those are still fast.
-            rows = self.backend.workers if tile > _FAST_TILE and method != SPARSE else 1
-            if option.room >= rows * self._row_bytes(method, tile):
+            spare_rows = self.backend.workers - 1 if tile > _FAST_TILE and method != SPARSE else 0
+            if option.least + spare_rows * self._row_bytes(method, tile) <= self.budget:
                 return option
             if tile <= _SMALLEST_TILE or method in self.resumed:
                 return min(options, key=lambda layout: layout.least)
@@ -192,32 +199,25 @@ class Planner:
 
     def require_room(self, method: str, what: str) -> None:
         layout = self.layout(method)
-        needs = f"{what} needs {_exactly(layout.stored)} for its tiles"
-        if self._writes(layout) and layout.stored > self._free_disk:
-            raise NotEnoughDiskError(
-                f"{needs}, but may use only {format_bytes(self.budget)} of memory, and the disk of "
-                f"{self.places.folder} has {format_bytes(self._free_disk)} free: "
-                f"put `{'checkpoint' if self.places.checkpoint else 'scratch'}` on a larger disk, "
-                "or use fewer rows"
-            )
-        if layout.store == CLUSTER and layout.stored > self._cluster_bytes:
-            raise NotEnoughMemoryError(
-                f"{needs}, but the Dask workers can hold {format_bytes(self._cluster_bytes)}, "
-                f"{_WORKER_SHARE:.0%} of their memory: add workers, or use fewer rows"
-            )
-        self.require(layout.least, what)
+        if not self._has_place(layout):
+            raise self._no_place(layout, f"{what} needs {_exactly(layout.stored)} for its tiles")
+        if layout.least > self.budget:
+            # A small budget forces small tiles, whose overhead would overstate the need.
+            trial = copy.copy(self)
+            while (least := trial.layout(method).least) > trial.budget:
+                trial.budget = int(1.02 * trial.budget) + 1
+                trial.__post_init__()
+            self.require(max(least, trial.budget), what)
 
     def fits(self, method: str) -> bool:
-        try:
-            self.require_room(method, method)
-        except NotEnoughMemoryError:
-            return False
-        return True
+        layout = self.layout(method)
+        return layout.least <= self.budget and self._has_place(layout)
 
     def base_bytes(self) -> int:
         """Everything but the factor and the kept tiles."""
         vectors = 8 * self.job.n * (self.job.targets + 4) * (2 * self.backend.workers + 12)
-        held = self.job.fixed_bytes + self.job.block_bytes
+        # On its way to a cluster the data is pickled, and Dask copies that.
+        held = self.job.fixed_bytes * (3 if self.places.client else 1) + self.job.block_bytes
         return held + self._scratch_bytes() + vectors + self._overhead_bytes(self.tile)
 
     def kept_bytes(self, method: str) -> int:
@@ -234,27 +234,49 @@ class Planner:
         """How many iterations with the present factor cost as much as changing method."""
         if not self.fits(instead):
             return 500
-        each = self.job.iteration_cost(method, *self._handicaps(method))
+        each = self.job.iteration_cost(method, self._conditions(method))
         return int(min(max(self._cost(instead) / each, 12), 500))
 
     def _beats(self, method: str, other: str, margin: float) -> bool:
-        if not self.fits(method):
-            return False
         # A small gain in arithmetic is not worth a visit to the disk.
         leaves = self.layout(method).store != MEMORY and self.layout(other).store == MEMORY
-        needless = leaves and method != SPARSE
-        return not needless and self._cost(method) <= margin * self._cost(other)
+        if leaves and method != SPARSE:
+            return False
+        return self._cost(method) <= margin * self._cost(other) and self.fits(method)
+
+    def _has_place(self, layout: Layout) -> bool:
+        if layout.store == CLUSTER:
+            return layout.stored <= self._cluster_bytes
+        return not self._writes(layout) or layout.stored <= self._free_disk
+
+    def _no_place(self, layout: Layout, needs: str) -> NotEnoughMemoryError:
+        if layout.store == CLUSTER:
+            return NotEnoughMemoryError(
+                f"{needs}, but the Dask workers can hold {format_bytes(self._cluster_bytes)}, "
+                f"which is {_WORKER_SHARE:.0%} of their memory less the data: "
+                "add workers, or use fewer rows"
+            )
+        if not self.places.checkpoint:
+            needs += f" beyond {format_bytes(self.budget)} of memory"
+        return NotEnoughDiskError(
+            f"{needs}, but only {format_bytes(self._free_disk)} can be written in "
+            f"{self.places.folder}: put `{'checkpoint' if self.places.checkpoint else 'scratch'}` "
+            "on a larger disk, or use fewer rows"
+        )
 
     def _streamed(self, method: str, tile: int) -> Layout:
-        """Tiles pass through two buffers, beside at least one resident row."""
+        """Tiles pass through two buffers. A Cholesky factorisation needs one resident row too."""
         row, tiles = self._row_bytes(method, tile), self._tile_bytes(method, tile)
         window = min(row, 32 * self.backend.workers * tile**2) if method == SPARSE else row
         held = self._held_bytes(method, tile) + 2 * window
         room = self.budget - held
-        stored = tiles if self.places.checkpoint else min(tiles - room + 2 * row, tiles)
+        band = 0 if method == SPARSE else row
+        # Rounding the last band down to a row for each core leaves some of the room unused.
+        unused = (self.backend.workers + 1) * band + 8 * tile**2
+        stored = tiles if self.places.checkpoint else min(tiles - room + unused, tiles)
         in_ram = self.backend.name == "cuda" and not self.places.checkpoint
         store = HOST if in_ram and stored <= self._free_ram else DISK
-        return Layout(store, tile, held + row, stored, room, window)
+        return Layout(store, tile, held + band, stored, room, window)
 
     def _writes(self, layout: Layout) -> bool:
         return layout.store in (MEMORY, DISK) and layout.stored > 0
@@ -262,7 +284,7 @@ class Planner:
     # Each is read once, so that a layout does not change as its own tiles take the room.
     @cached_property
     def _free_disk(self) -> int:
-        return self.places.free_disk()
+        return self.places.free_disk(self.budget if self.backend.name == "cpu" else 0)
 
     @cached_property
     def _free_ram(self) -> float:
@@ -283,11 +305,15 @@ class Planner:
 
     @property
     def _cluster_bytes(self) -> float:
-        return _WORKER_SHARE * sum(limit for _, limit in self._workers)
+        return sum(
+            max(_WORKER_SHARE * limit - self.job.fixed_bytes, 0) for _, limit in self._workers
+        )
 
     def _held_bytes(self, method: str, tile: int) -> int:
         """Everything but the method's tiles."""
-        beside = sparse_inverse.bytes_beside_tiles(self.job.n, self.backend.workers)
+        beside = sparse_inverse.bytes_beside_tiles(
+            self.job.n, self.neighbours, tile, self.backend.workers
+        )
         smaller = max(self._overhead_bytes(tile) - self._overhead_bytes(self.tile), 0)
         return self.base_bytes() + smaller + (beside if method == SPARSE else 0)
 
@@ -316,14 +342,17 @@ class Planner:
             return 0.0
         return 1 - self.kept_bytes(method) / self._triangle_bytes(self.tile)
 
-    def _handicaps(self, method: str) -> tuple[float, float]:
-        """The share of K to recompute, and the cost of reading the shelved tiles once."""
+    def _conditions(self, method: str) -> Conditions:
         layout = self.layout(method)
-        speed = _BYTES_A_SECOND.get(layout.store)
-        return self._recomputed_share(method), layout.stored / speed * self._rate if speed else 0.0
+        transfer = 0.0
+        if layout.store in (HOST, DISK):
+            speed = _CACHE_SPEED if self.budget + layout.stored <= self._free_ram else _DISK_SPEED
+            transfer = layout.stored * self._rate / (_HOST_SPEED if layout.store == HOST else speed)
+        recomputed = self._recomputed_share(method)
+        return Conditions(self.backend.float32_speedup, recomputed, transfer, self.neighbours)
 
     def _cost(self, method: str) -> float:
-        return self.job.cost(method, self.backend.float32_speedup, *self._handicaps(method))
+        return self.job.cost(method, self._conditions(method))
 
 
 def _exactly(amount: int) -> str:

@@ -48,7 +48,9 @@ def tiled_factor(
         shelf = HostShelf() if layout.store == HOST else scratch_shelf(planner.places.folder)
     store = LocalStore(system.backend, shelf, layout.room, layout.window)
     if method == SPARSE:
-        return sparse_inverse(matrix, system.diagonal, added, store, layout.tile)
+        return sparse_inverse(
+            matrix, system.diagonal, added, store, layout.tile, planner.neighbours
+        )
     if shelf and (grid := Grid.of(system.size, layout.tile)) != matrix.grid:
         matrix = matrix.on_grid(grid)
     return cholesky(matrix, steps, store, leading=leading)

@@ -11,6 +11,7 @@ import numpy as np
 from interp.backends import Backend
 from interp.backends.arrays import Array, chunks
 from interp.backends.cluster import Client, cluster_errors, share, workers
+from interp.backends.jobs import ask_workers
 from interp.backends.threads import single_threaded_blas
 from interp.progress import track
 from interp.tiles.elimination import Elimination
@@ -55,6 +56,8 @@ class ClusterMatrix(TiledMatrix):
 
     @cached_property
     def remote(self) -> Future:
+        # The question is empty: to be asked it, a worker must have interp.
+        ask_workers(self.client, dict)
         return share(self.client, self.on_grid(self.grid))
 
     def multiply(self, vectors: Array) -> Array:

@@ -21,7 +21,8 @@ from interp.tiles.grouping import Indices, nearby_groups
 from interp.tiles.matrix import Blocks, LaneProduct, TiledMatrix
 from interp.tiles.store import LocalStore, Tiles
 
-LANDMARKS, GROUP_SIZE, NEIGHBOURS = 512, 256, 1024
+LANDMARKS, GROUP_SIZE = 512, 256
+FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 1024, 3072
 # A tile is used twice in a product, and one of this size is still in the cache the second time.
 LARGEST_TILE = 960
 # The leading coordinates, in the landmarks' basis, by which rows are grouped.
@@ -30,10 +31,18 @@ _GROUPING_WIDTH = 256
 _FLOOR = 1e-12
 
 
-def bytes_beside_tiles(n: int, workers: int) -> int:
-    widest = NEIGHBOURS + 2 * GROUP_SIZE
-    at_work = 8 * widest * (widest + 2 * LANDMARKS + 2 * GROUP_SIZE)
-    return n * (8 * LANDMARKS + 4 * (NEIGHBOURS + 3 * GROUP_SIZE // 2)) + workers * at_work
+def neighbours_for(n: int, room: float) -> int:
+    """Iterations stay level while neighbours keep pace with n. W may take `room` bytes."""
+    affordable = room / (4 * n) - 3 * GROUP_SIZE // 2
+    return int(max(min(n // 30, affordable, MOST_NEIGHBOURS), FEWEST_NEIGHBOURS))
+
+
+def bytes_beside_tiles(n: int, neighbours: int, tile: int, workers: int) -> int:
+    widest = neighbours + 2 * GROUP_SIZE
+    at_work = workers * 8 * widest * (widest + 2 * LANDMARKS + 2 * GROUP_SIZE)
+    columns = 4 * n * (neighbours + 3 * GROUP_SIZE // 2)
+    # A row of tiles is in memory while it is built, which is before there is any W.
+    return 8 * n * LANDMARKS + max(columns + at_work, 4 * n * tile)
 
 
 class _BreakdownError(Exception):
@@ -115,13 +124,17 @@ class SparseInverse:
 
 
 def sparse_inverse(
-    matrix: TiledMatrix, diagonal: Array, added: Array, store: LocalStore, tile: int
+    matrix: TiledMatrix,
+    diagonal: Array,
+    added: Array,
+    store: LocalStore,
+    tile: int,
+    neighbours: int,
 ) -> SparseInverse | None:
     """That of matrix + diag(added), or None if it breaks down. `diagonal` is the matrix's own."""
     try:
         builder = _Builder(matrix, diagonal, added, tile)
-        neighbours = builder.fill(store)
-        columns = builder.columns(neighbours)
+        columns = builder.columns(builder.fill(store, neighbours))
     except BaseException as error:
         store.close()
         if isinstance(error, _BreakdownError):
@@ -165,8 +178,8 @@ class _Builder:
             raise _BreakdownError
         self._weights = (variances**-0.5).astype(np.float32)
 
-    def fill(self, store: LocalStore) -> list[Indices]:
-        """Put the tiles of S in the store, and choose each group's neighbours on the way."""
+    def fill(self, store: LocalStore, count: int) -> list[Indices]:
+        """Put the tiles of S in the store, and choose `count` neighbours for each group."""
         spans, neighbours = self.grid.spans(), []
         staying = _evenly_spread(spans, store.room)
 
@@ -191,7 +204,7 @@ class _Builder:
                 self._backend.each(partial(build, i, starts - span.start, scores), range(i + 1))
                 store.settle(key for key in row_keys(i) if key not in staying)
                 for start, score in zip(starts, scores, strict=True):
-                    neighbours.append(np.sort(np.argsort(score[:start])[-NEIGHBOURS:]))
+                    neighbours.append(np.sort(np.argsort(score[:start])[-count:]))
         return neighbours
 
     def columns(self, neighbours: Sequence[Indices]) -> list[tuple[Indices, Array]]:
@@ -249,8 +262,7 @@ def _evenly_spread(spans: list[slice], room: float) -> set[Key]:
     """The tiles that stay in memory. Between them, the disk has time to bring the others."""
     heights = [span.stop - span.start for span in spans]
     sizes = {(i, j): 4 * heights[i] * heights[j] for i in range(len(spans)) for j in range(i + 1)}
-    # A whole row is in memory while it is built.
-    share = min((room - 4 * max(heights) * spans[-1].stop) / sum(sizes.values()), 1.0)
+    share = min(room / sum(sizes.values()), 1.0)
     staying, credit = set(), 0.0
     for key, size in sizes.items():
         credit += share * size

@@ -135,6 +135,12 @@ class LocalStore:
 
         self.visit(updates, lambda update: update.keys, run)
 
+    def drop_unneeded_shelf(self) -> None:
+        if self._shelf and self.all_resident:
+            self._mover.shutdown()
+            self._shelf.close()
+            self._shelf, self._shelved = None, {}
+
     def close(self) -> None:
         # Finished tiles are worth a wait only if they will outlive the store.
         self._mover.shutdown(cancel_futures=not (self._shelf and self._shelf.durable))

@@ -148,10 +148,36 @@ def test_another_problem_is_refused_and_nothing_is_lost(model, changes, x, messa
     assert before == [(model.checkpoint / name).read_bytes() for name in (MANIFEST, TILES)]
 
 
-def test_another_function_is_refused(model):
-    stop(model.set_params(kernel=lambda a, b: rbf(a, b, 0.3), gamma="scale"))
+def test_a_function_that_differs_in_one_pair_is_refused(model):
+    def kernel(a, b):
+        return rbf(a, b, 0.2)
+
+    def changed(a, b):
+        return kernel(a, b) + 1e-6 * np.isin(a[:, :1], X[[77, 78], 0]) * np.isin(
+            b[:, 0], X[[77, 78], 0]
+        )
+
+    stop(model.set_params(kernel=kernel, gamma="scale"))
     with pytest.raises(InputError, match="another kernel"):
-        model.set_params(kernel=lambda a, b: rbf(a, b, 0.2)).fit(X, Y)
+        model.set_params(kernel=changed).fit(X, Y)
+    assert_close(model.set_params(kernel=kernel).fit(X, Y).dual_coef_, ALPHA)
+
+
+def test_wide_features_resume_in_any_memory(model, computed):
+    images = np.random.default_rng(0).random((120, 8, 8))
+    features = interp.kernels.RandomConvFeatures(n_filters=1500, random_state=0)
+    model.set_params(features=features, gamma="scale", memory="20MB")
+    stop(model, "Factoring", 6, images, Y[:120])
+    computed.clear()
+    assert model.set_params(memory="2GB").fit(images, Y[:120]).report_.interpolates
+    assert not computed
+
+
+def test_a_matrix_that_is_refused_leaves_nothing(tmp_path):
+    gram = [[1.0, 2], [2, 1]]
+    with pytest.raises(InputError, match="not positive semidefinite"):
+        interp.solve(gram, [1, 0], checkpoint=tmp_path)
+    assert_close(interp.solve(gram, [3, 2], 2.0, checkpoint=tmp_path).alpha + 1, np.array([2, 1.0]))
 
 
 @pytest.mark.parametrize(
@@ -159,7 +185,7 @@ def test_another_function_is_refused(model):
     [
         (lambda saved: [], "damaged"),
         (lambda saved: saved | {"tile": 0}, "damaged"),
-        (lambda saved: saved | {"sample": [1.0, 2.0]}, "damaged"),
+        (lambda saved: saved | {"projections": [1.0, 2.0]}, "damaged"),
         (lambda saved: {"format": 2}, "newer release"),
     ],
 )
@@ -179,11 +205,10 @@ def test_two_fits_cannot_share_a_folder(model):
         model.fit(X, Y)
 
 
-def test_selection_leaves_the_checkpoint_to_its_final_fit(model, computed):
-    stop(model)
-    chosen = interp.select(model, X, rbf(X, X[:3], 0.2), gammas=[30.0, 0.2], ridges=[0.0]).model
-    assert chosen.gamma == 0.2
-    assert not list(model.checkpoint.iterdir())
+def test_a_selection_is_refused_before_it_starts(model, computed):
+    with pytest.raises(InputError, match="a selection is many"):
+        interp.select(model, X, Y)
+    assert not computed
 
 
 def test_a_version_1_checkpoint_resumes(tmp_path, computed):

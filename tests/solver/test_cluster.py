@@ -6,6 +6,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import nullcontext
 
@@ -150,6 +151,13 @@ def test_the_commands_take_an_address(cli, client):
 def test_what_a_cluster_cannot_do(model, changes, message):
     with pytest.raises(InputError, match=message):
         model.set_params(**changes).fit(K[:9, :9], Y[:9])
+
+
+def test_a_kernel_that_cannot_travel(model):
+    lock = threading.Lock()
+    model.set_params(kernel=lambda a, b: lock and rbf(a, b, 0.2), gamma="scale")
+    with pytest.raises(InputError, match="cannot be pickled"):
+        model.fit(X[:9], Y[:9])
 
 
 def test_a_job_too_large_for_the_workers_is_refused(model):

@@ -2,9 +2,14 @@
 
 import errno
 import json
+import os
+import re
 import shutil
+import tempfile
 import threading
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
@@ -15,7 +20,9 @@ from interp import InterpolatingRegressor, backends
 from interp.backends.arrays import to_host
 from interp.errors import InputError, NotEnoughDiskError, NotEnoughMemoryError, SingularWarning
 from interp.progress import listen
-from interp.solver import plan
+from interp.solver import factorization, places, plan
+from interp.solver.job import Job
+from interp.solver.places import Places
 from interp.tiles import shelves
 from interp.tiles.cholesky import cholesky
 from interp.tiles.elimination import Elimination
@@ -185,8 +192,63 @@ def test_too_little_disk_is_refused_first(tight, monkeypatch):
     usage = shutil.disk_usage(".")._replace(free=10**5)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     for call in (model.plan, model.fit):
-        with pytest.raises(NotEnoughDiskError, match=r"needs [\d.]+ MB .* has 100 kB free"):
+        with pytest.raises(
+            NotEnoughDiskError, match=r"needs [\d.]+ MB .* only 100 kB can be written"
+        ):
             call(X, Y)
+
+
+def test_a_later_method_that_lacks_disk_says_so(tight, monkeypatch):
+    model = tight(share=1.1)
+    monkeypatch.setattr(plan.Planner, "methods", lambda *_: [plan.FLOAT32, plan.FLOAT64])
+    monkeypatch.setattr(factorization, "solve_iteratively", lambda *_: None)
+    monkeypatch.setattr(Places, "free_disk", lambda *_: 10**5)
+    with pytest.raises(NotEnoughDiskError, match="its float64 factor needs"):
+        model.fit(X, Y)
+
+
+def test_added_rows_can_use_the_old_scratch_file_s_room(tight, tmp_path, monkeypatch):
+    model = tight(share=0.9, keep_factor=True).fit(X[:1190], Y[:1190])
+    monkeypatch.setattr(Places, "free_disk", lambda *_: 0 if open_in(tmp_path) else 10**9)
+    assert_close(model.partial_fit(X[1190:], Y[1190:]).dual_coef_, ALPHA)
+
+
+def test_a_fit_in_memory_needs_no_folder(tight, monkeypatch):
+    model = tight(share=1.1).set_params(scratch=None)
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    monkeypatch.setattr(tempfile, "gettempdir", Mock(side_effect=FileNotFoundError))
+    assert_close(model.fit(X, Y).dual_coef_, ALPHA)
+
+
+def test_a_folder_in_ram_is_no_way_past_the_ram(tmp_path, monkeypatch):
+    mounts = [SimpleNamespace(mountpoint=str(tmp_path), fstype="tmpfs")]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
+    monkeypatch.setattr(places, "available_host_bytes", lambda: 5000)
+    assert Places(scratch=tmp_path / "tiles").free_disk(4000) == 1000
+
+
+def test_another_process_makes_its_own_streamed_factor(tight, monkeypatch):
+    model = tight(keep_factor=True).fit(X, Y)
+    kept = model._transient.factorization
+    assert model.refit()._transient.factorization is kept
+    monkeypatch.setattr(kept, "_process", 0)
+    assert model.refit()._transient.factorization is not kept
+
+
+@pytest.mark.parametrize(("n", "d"), [(3000, 10), (60_000, 784)])
+def test_a_refusal_names_about_the_least_memory_that_does(n, d, monkeypatch):
+    monkeypatch.setattr(Places, "free_disk", lambda *_: 10**12)
+
+    def planned(budget):
+        job = Job.of_kernel(n, d, interp.kernels.RBF())
+        return plan.Planner(job, backends.select("cpu"), budget).plan(0.0)
+
+    with pytest.raises(NotEnoughMemoryError) as caught:
+        planned(10**6)
+    needed = int(re.search(r"\(([\d,]+) bytes", str(caught.value))[1].replace(",", ""))
+    assert planned(needed).store == "disk"
+    with pytest.raises(NotEnoughMemoryError):
+        planned(int(0.95 * needed))
 
 
 def test_a_disk_that_fills_up_is_named(tight, tmp_path, monkeypatch):

@@ -51,7 +51,7 @@ def test_leave_one_out_and_the_deviation_stay_within_the_budget():
     assert peak_bytes(model.loo_predict) <= 50e6
     assert peak_bytes(lambda: model.predict_std(x[:600])) <= 50e6
     with pytest.raises(NotEnoughMemoryError, match="a float64 factor needs"):
-        model.set_params(memory=5e6).loo_predict()
+        model.set_params(memory=11e6).loo_predict()
 
 
 def test_a_low_rank_is_found_where_only_float32_would_fit():

@@ -28,7 +28,7 @@ K = rbf(X, X, 0.2)
 @pytest.fixture
 def sparse_first(monkeypatch):
     """Small problems take the route of the largest, with as few neighbours for their size."""
-    for name, value in (("LANDMARKS", 40), ("GROUP_SIZE", 16), ("NEIGHBOURS", 80)):
+    for name, value in (("LANDMARKS", 40), ("GROUP_SIZE", 16), ("FEWEST_NEIGHBOURS", 80)):
         monkeypatch.setattr(sparse, name, value)
     monkeypatch.setattr(backends.CpuBackend, "tile_size", lambda self, n: 150)
     beats = plan.Planner._beats
@@ -40,17 +40,20 @@ def sparse_first(monkeypatch):
     monkeypatch.setattr(plan.Planner, "iteration_limit", lambda *_: 120)
 
 
-def built(gram, added):
+def built(gram, added, neighbours=80):
     backend = backends.select("cpu")
     matrix = TiledMatrix(lambda r, c: gram[np.ix_(r, c)], Grid.of(len(gram), 150), backend)
-    return sparse.sparse_inverse(matrix, gram.diagonal(), added, LocalStore(backend), 150)
+    return sparse.sparse_inverse(
+        matrix, gram.diagonal(), added, LocalStore(backend), 150, neighbours
+    )
 
 
-def test_with_every_neighbour_it_is_the_inverse(sparse_first, monkeypatch):
-    monkeypatch.setattr(sparse, "NEIGHBOURS", 400)
+def test_with_every_neighbour_it_is_the_inverse(sparse_first):
     gram, added = K[:400, :400], np.linspace(0, 1, 400)
     assert_close(
-        built(gram, added).solve(Y[:400]), np.linalg.solve(gram + np.diag(added), Y[:400]), 1e-5
+        built(gram, added, 400).solve(Y[:400]),
+        np.linalg.solve(gram + np.diag(added), Y[:400]),
+        1e-5,
     )
 
 
