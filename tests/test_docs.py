@@ -33,7 +33,7 @@ def test_the_tutorial(tmp_path, monkeypatch):
     exec("".join(blocks("docs/tutorial.md", "python")), {})
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/models.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/models.md", "docs/scale.md"])
 def test_python_examples(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
     names = {}
