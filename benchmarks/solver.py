@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from benchmarks import common, fits
 
@@ -49,6 +50,7 @@ def plot(curves: dict[str, list[dict]], rate: float, path: Path) -> None:
     figure = Figure(figsize=(10, 4), layout="constrained")
     sizes = sorted({run["n"] for runs in curves.values() for run in runs})
     panels = figure.subplots(1, 2)
+    panels[0].loglog(sizes, [n**3 / 3 / rate for n in sizes], "k:", label="float64 floor")
     for axes, key, label in zip(
         panels, ("seconds", "peak"), ("Time, s", "Peak memory, GB"), strict=True
     ):
@@ -59,9 +61,10 @@ def plot(curves: dict[str, list[dict]], rate: float, path: Path) -> None:
         axes.set(xlabel="MNIST images", ylabel=label)
         axes.set_xticks(sizes, [f"{n:,}" for n in sizes])
         axes.set_xticks([], minor=True)
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.yaxis.set_minor_formatter("")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.grid(alpha=0.3, which="both")
-    panels[0].loglog(sizes, [n**3 / 3 / rate for n in sizes], "k:", label="float64 floor")
     panels[0].legend()
     figure.savefig(path, dpi=110)
 

@@ -103,6 +103,8 @@ def route(request, tiny_tiles):
 @pytest.fixture
 def memory_for(monkeypatch):
     """A `memory` that has room for about this share of the first method's tiles."""
+    # On small problems, the working memory of many cores would outweigh the tiles.
+    monkeypatch.setattr("interp.backends.cpu.cores", lambda: 2)
 
     def budget(model, x, y, share):
         seen, make = [], plan.Planner.plan

@@ -86,7 +86,7 @@ class _Band:
             store.restore(keys)
         if not finished:
             if self._rows.start == 0 and not store.shelved((0, 0)):
-                self._finish(0, self._steps.start(self._matrix, 0, 0))
+                self._finish(0, self._steps.reduce(self._matrix, (0, 0), None, [], []))
             store.visit(range(self._rows.stop), row_keys, self._eliminate_columns)
         store.settle(() if self._last else keys)
 
@@ -107,7 +107,8 @@ class _Band:
             self._advance(j + 1)
         if (i, i) not in tiles:
             # The diagonal is reduced eagerly, which keeps it off the critical path.
-            diagonal = steps.reduce_diagonal(matrix, i, self._diagonals.pop(i, None), tiles[i, j])
+            new = [tiles[i, j]]
+            diagonal = steps.reduce(matrix, (i, i), self._diagonals.pop(i, None), new, new)
             if i == j + 1:
                 self._finish(i, diagonal)
             else:

@@ -1,9 +1,9 @@
 """Tiles that are built, factored and kept on Dask's workers. Only vectors come back."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from math import isqrt
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,12 +16,25 @@ from interp.backends.threads import single_threaded_blas
 from interp.progress import track
 from interp.tiles.elimination import Elimination
 from interp.tiles.factor import Triangle
-from interp.tiles.grid import Grid, Key, row_keys
+from interp.tiles.grid import Grid, Key
 from interp.tiles.matrix import Entries, TiledMatrix
 from interp.tiles.store import Update
 
 # A `distributed.Future`.
 Future: TypeAlias = Any
+
+# Columns that one task takes out of a tile. With all in one, few tasks could run side by side, and
+# each would need two whole rows in memory.
+_PANEL = 8
+_SMALLEST_TILE, _LARGE_TILE = 384, 3840
+# The scheduler tracks a third of the cube of this many dependencies.
+_MOST_ROWS = 128
+
+
+def cluster_tile(n: int, threads: int) -> int:
+    """With T rows of tiles, about T²/48 tasks can run at once: two for each thread is enough."""
+    tile = max(min(n / (10 * threads**0.5), _LARGE_TILE), n / _MOST_ROWS, _SMALLEST_TILE)
+    return min(math.ceil(tile / 48) * 48, n)
 
 
 def _submit(client: Client, work: Callable[..., Any], *arguments: Any, **options: Any) -> Future:
@@ -66,7 +79,7 @@ class ClusterMatrix(TiledMatrix):
         # Squares of tiles, about four for each thread: a square's product has the fewest rows.
         groups = [
             range(part.start, part.stop)
-            for part in chunks(len(spans), -(-len(spans) // (isqrt(8 * threads) + 1)))
+            for part in chunks(len(spans), -(-len(spans) // (math.isqrt(8 * threads) + 1)))
         ]
         total = np.zeros(vectors.shape)
         with _cancelled_on_error(client) as futures:
@@ -136,7 +149,7 @@ def _updated(work: Callable[..., None], target: Array, *others: Array) -> Array:
 def cluster_cholesky(
     matrix: ClusterMatrix, steps: Elimination, *, leading: Triangle | None = None
 ) -> Triangle | None:
-    """`cholesky`, with a task for each tile. Rows of tiles are dealt to the workers in turn."""
+    """`cholesky`, with a chain of tasks for each tile. The workers take rows of tiles in turn."""
     client, rows, done = matrix.client, len(matrix.spans), 0
     store, homes = ClusterStore(client), list(workers(client))
     tiles = store.futures
@@ -144,18 +157,26 @@ def cluster_cholesky(
         assert isinstance(leading.store, ClusterStore)
         done = matrix.grid.shared_with(leading.grid)
         tiles |= {key: tile for key, tile in leading.store.futures.items() if key[0] < done}
+
+    def chain(i: int, j: int) -> Future:
+        # A home that is lost is no obstacle.
+        home = {"workers": [homes[i % len(homes)]], "allow_other_workers": True} if homes else {}
+        tile, panels = None, chunks(j, _PANEL) or [slice(0, 0)]
+        for panel in panels:
+            own, pivots = ([tiles[r, k] for k in range(panel.start, panel.stop)] for r in (i, j))
+            last = panel.stop == j
+            tile = _submit(
+                client, _factor_tile if last else _reduce_tile,
+                matrix.remote, remote_steps, (i, j), [tile] if tile else [], own, pivots,
+                *([tiles[j, j]] if last and i > j else []), priority=-(j * rows + i), **home,
+            )  # fmt: skip
+        return tile
+
     with _cancelled_on_error(client) as futures:
         remote_steps, checks = share(client, steps), {}
         for j in range(rows):
             for i in range(max(j, done), rows):
-                own = [tiles[i, k] for k in range(j)]
-                pivots = [tiles[key] for key in row_keys(j)] if i > j else []
-                # The next pivot row goes first. A home that is lost is no obstacle.
-                tiles[i, j] = _submit(
-                    client, _factor_tile, matrix.remote, remote_steps, i, own, pivots,
-                    workers=homes[i % len(homes) :][:1] if homes else None,
-                    allow_other_workers=bool(homes), priority=-i,
-                )  # fmt: skip
+                tiles[i, j] = chain(i, j)
                 futures.append(tiles[i, j])
             if j >= done:
                 checks[j] = _submit(client, _is_broken, tiles[j, j], priority=1)
@@ -169,18 +190,38 @@ def cluster_cholesky(
 
 
 @single_threaded_blas()
-def _factor_tile(
-    matrix: TiledMatrix, steps: Elimination, i: int, own: list[Array], pivots: list[Array]
+def _reduce_tile(
+    matrix: TiledMatrix,
+    steps: Elimination,
+    key: Key,
+    so_far: list[Array],
+    own: list[Array],
+    pivots: list[Array],
 ) -> Array | None:
-    """The next tile of row i: its diagonal one if there are no `pivots`. None is a breakdown."""
-    if any(tile is None for tile in (*own, *pivots)):
+    """`Elimination.reduce` on a copy of the tile `so_far`, if it has begun. None is a breakdown."""
+    if any(map(_is_broken, (*so_far, *own, *pivots))):
         return None
-    if pivots:
-        return steps.below(matrix, i, own, pivots)
-    diagonal = None if own else steps.start(matrix, 0, 0)
-    for tile in own:
-        diagonal = steps.reduce_diagonal(matrix, i, diagonal, tile)
-    return diagonal if steps.factor_diagonal(matrix.backend, diagonal) else None
+    return steps.reduce(matrix, key, so_far[0].copy() if so_far else None, own, pivots)
+
+
+@single_threaded_blas()
+def _factor_tile(
+    matrix: TiledMatrix,
+    steps: Elimination,
+    key: Key,
+    so_far: list[Array],
+    own: list[Array],
+    pivots: list[Array],
+    diagonal: Array = None,
+) -> Array | None:
+    """The last reduction, and then the factor's tile. One below the diagonal gets that above it."""
+    tile = _reduce_tile(matrix, steps, key, so_far, own, pivots)
+    if key[0] == key[1]:
+        return tile if tile is not None and steps.factor_diagonal(matrix.backend, tile) else None
+    if tile is None or diagonal is None:
+        return None
+    matrix.backend.trsm_right(tile, diagonal)
+    return tile
 
 
 def _is_broken(tile: Array | None) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from interp.backends import Backend
 from interp.backends.arrays import Array, to_host
+from interp.tiles.grid import Key
 from interp.tiles.matrix import TiledMatrix
 
 # Added to float32 tiles, relative to the diagonal: far below their rounding, yet it keeps the
@@ -27,7 +28,7 @@ class Elimination:
     scale: float = 0.0
     shift: float = 0.0
 
-    def start(self, matrix: TiledMatrix, i: int, j: int, *heads: Array) -> Array:
+    def _start(self, matrix: TiledMatrix, i: int, j: int, *heads: Array) -> Array:
         """Tile (i, j) less the share of `heads`, the factor's tiles (i, 0) and (j, 0)."""
         backend, xp = matrix.backend, matrix.backend.xp
         tile = matrix.tile(i, j).copy()
@@ -41,24 +42,39 @@ class Elimination:
             return tile
         return xp.add(tile, _FLOOR * self.scale, out=xp.empty(tile.shape, np.float32))
 
+    def reduce(
+        self,
+        matrix: TiledMatrix,
+        key: Key,
+        tile: Array | None,
+        own: Sequence[Array],
+        pivots: Sequence[Array],
+    ) -> Array:
+        """Take the next columns of the factor out of a tile, which is None before the first.
+
+        `own` and `pivots` are those columns' tiles in rows i and j.
+        """
+        (i, j), backend = key, matrix.backend
+        if tile is None:
+            tile, own, pivots = (
+                self._start(matrix, i, j, *own[:1], *pivots[:1]),
+                own[1:],
+                pivots[1:],
+            )
+        for left, above in zip(own, pivots, strict=True):
+            if i == j:
+                backend.syrk(tile, left)
+            else:
+                backend.gemm(tile, left, above.T, -1.0)
+        return tile
+
     def below(
         self, matrix: TiledMatrix, i: int, own: Sequence[Array], pivots: Sequence[Array]
     ) -> Array:
         """The factor's tile (i, j), from the j tiles to its left and the whole of row j."""
-        tile = self.start(matrix, i, len(own), *own[:1], pivots[0])
-        for left, above in zip(own[1:], pivots[1:-1], strict=True):
-            matrix.backend.gemm(tile, left, above.T, -1.0)
+        tile = self.reduce(matrix, (i, len(own)), None, own, pivots[:-1])
         matrix.backend.trsm_right(tile, pivots[-1])
         return tile
-
-    def reduce_diagonal(
-        self, matrix: TiledMatrix, i: int, diagonal: Array | None, tile: Array
-    ) -> Array:
-        """Take the next tile of row i out of its diagonal tile, which is None before the first."""
-        if diagonal is None:
-            return self.start(matrix, i, i, tile, tile)
-        matrix.backend.syrk(diagonal, tile)
-        return diagonal
 
     def factor_diagonal(self, backend: Backend, tile: Array) -> bool:
         """Factor a fully reduced diagonal tile in place, and say whether that worked."""

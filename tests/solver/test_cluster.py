@@ -51,6 +51,7 @@ def test_workers_give_the_single_process_answer(model, client, method, monkeypat
     monkeypatch.setattr(plan.Planner, "methods", lambda *_: [method])
     # The workers are other processes, so this is only the client's loss.
     monkeypatch.setattr(TiledMatrix, "tile", None)
+    monkeypatch.setattr("interp.tiles.cluster._PANEL", 2)
     assert model.plan(X, Y).store == "cluster"
     report = model.fit(X, Y).report_
     assert (report.method, report.store) == (method, "cluster")

@@ -20,7 +20,7 @@ from interp import InterpolatingRegressor, backends
 from interp.backends.arrays import to_host
 from interp.errors import InputError, NotEnoughDiskError, NotEnoughMemoryError, SingularWarning
 from interp.progress import listen
-from interp.solver import factorization, places, plan
+from interp.solver import factorization, layout, places, plan
 from interp.solver.job import Job
 from interp.solver.places import Places
 from interp.tiles import shelves
@@ -92,7 +92,7 @@ def test_a_fit_beyond_memory_says_so_and_is_right(device, tight, method, monkeyp
 
 
 def test_a_gpu_copies_on_a_stream_of_its_own_and_goes_on_to_the_disk(fake_cupy, tight, monkeypatch):
-    monkeypatch.setattr(plan, "available_host_bytes", lambda: 1000)
+    monkeypatch.setattr(layout, "available_host_bytes", lambda: 1000)
     model = tight("cuda").fit(X, Y)
     assert model.report_.store == "disk"
     assert_close(model.dual_coef_, ALPHA)

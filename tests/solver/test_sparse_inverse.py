@@ -141,7 +141,9 @@ def test_what_needs_a_whole_factor_gets_one(sparse_first):
     assert model.learning_curve(X, Y, [500])[0].report.method.startswith("cholesky")
 
 
-def test_the_plan_takes_it_for_large_single_fits(tmp_path):
+def test_the_plan_takes_it_for_large_single_fits(tmp_path, monkeypatch):
+    monkeypatch.setattr(backends.CpuBackend, "float64_rate", lambda self: 1e11)
+
     def method(n, targets=10, **options):
         job = replace(Job.of_kernel(n, 784, RBF()), targets=targets)
         return plan.Planner(job, backends.select("cpu"), 10**12, **options).methods(0.0)[0]
@@ -150,6 +152,8 @@ def test_the_plan_takes_it_for_large_single_fits(tmp_path):
     assert method(15_000) == method(60_000, targets=200) == plan.FLOAT32
     assert method(60_000, reuse=True) == plan.FLOAT32
     assert method(60_000, places=Places(checkpoint=tmp_path)) != plan.SPARSE
+    monkeypatch.setattr(backends.CpuBackend, "float64_rate", lambda self: 3e12)
+    assert (method(60_000), method(300_000)) == (plan.FLOAT32, plan.SPARSE)
 
 
 def test_groups_are_a_partition_into_neighbours():
