@@ -51,7 +51,8 @@ def peak_gigabytes() -> float:
 
 def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call `function` in a new process, so that its peak memory is its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    # A spawned process would start from this one's peak.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(function, *arguments).result()
 
 

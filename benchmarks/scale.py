@@ -43,11 +43,6 @@ def _hold(size: int) -> None:
     _ballast.append(np.ones(size, np.uint8))
 
 
-def cholesky(options: argparse.Namespace) -> None:
-    title = f"A whole factor within {_BUDGET}"
-    run(options, title, options.n or 60_000, memory=_BUDGET, keep_factor=True)
-
-
 def shifted(options: argparse.Namespace) -> None:
     run(options, "MNIST, and each image shifted by a pixel", options.n or 120_000)
 
@@ -89,7 +84,7 @@ def _import_interp() -> None:
     import interp.estimators  # noqa: F401
 
 
-PARTS = {part.__name__: part for part in (budget, uncached, cholesky, shifted, cluster)}
+PARTS = {part.__name__: part for part in (budget, uncached, shifted, cluster)}
 
 
 def main() -> None:

@@ -23,6 +23,21 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_THREAD_LIMITS = {
+    name: os.environ.get(name)
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+}
+
+
+@pytest.fixture(autouse=True)
+def _own_thread_limits():
+    """Dask sets these in this process when it starts a worker, and subprocesses would obey."""
+    for name, value in _THREAD_LIMITS.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
 
 @pytest.fixture(scope="session")
 def real_data():

@@ -139,7 +139,7 @@ def test_stopping_cancels_the_rest_and_ends_the_running_job(client, tmp_path, st
 
     with open_jobs(client, None, tmp_path) as jobs:
         jobs.add(endless, print)
-        jobs.add(stopper, lambda _: signal.raise_signal(signal.SIGINT))
+        jobs.add(stopper, lambda _: signal.default_int_handler(signal.SIGINT, None))
         jobs.add(lambda _: (tmp_path / "later").touch(), print)
         with pytest.raises(stop):
             jobs.finish()

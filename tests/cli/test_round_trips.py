@@ -63,5 +63,6 @@ def test_true_and_false_as_labels(cli, tmp_path, table):
 def test_refusals_come_before_the_fit(cli, monkeypatch, tmp_path, options, cause):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(interp.InterpolatingClassifier, "fit", None)
+    monkeypatch.setattr("interp.solver.places.Places.free_disk", lambda *_: 0)
     status, _, err = cli("fit", *options.split())
     assert (status, cause in err) == (1, True)
