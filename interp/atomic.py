@@ -10,6 +10,11 @@ from pathlib import Path
 from interp.errors import InputError
 
 
+def nearest_existing(path: Path) -> Path:
+    """The absolute `path` if it exists, or else the parent in which it would be made."""
+    return next(level for level in (path, *path.parents) if level.exists())
+
+
 def check_writable(path: str | os.PathLike[str]) -> Path:
     """Refuse a destination that cannot be written. Call it before long work."""
     target = Path(path).expanduser().resolve()

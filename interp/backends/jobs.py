@@ -18,6 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from interp.atomic import nearest_existing
 from interp.backends import cluster
 from interp.backends.cluster import Client
 from interp.backends.jobs_worker import Parcel, Reply, check_folder, recorded, run_alone
@@ -159,7 +160,7 @@ def ask_workers(client: Client, question: Callable[[], T]) -> dict[str, T]:
 @contextmanager
 def _marker_near(folder: Path) -> Iterator[Path]:
     """A new file. Whoever sees it shares the folder's disk, and knows that its jobs are wanted."""
-    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    nearest = nearest_existing(folder)
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"cannot write into {folder}: {nearest} is a file, or is read-only")
     with tempfile.NamedTemporaryFile(dir=nearest, prefix=".interp-jobs-") as marker:

@@ -71,10 +71,8 @@ class Factorization:
     def serves(self, backend: Backend, client: Client | None) -> bool:
         # The threads that reach tiles elsewhere do not survive a fork.
         reachable = self._store == MEMORY or self._process == os.getpid()
-        return reachable and (self.backend.name, self._planner.places.client) == (
-            backend.name,
-            client,
-        )
+        same_cluster = self._planner.places.client is client
+        return reachable and same_cluster and self.backend.name == backend.name
 
     @contextmanager
     def working(self) -> Iterator[None]:

@@ -9,6 +9,7 @@ from typing import Self
 
 import psutil
 
+from interp.atomic import nearest_existing
 from interp.backends import Backend, select
 from interp.backends.cluster import Client, connect
 from interp.backends.memory import available_host_bytes
@@ -47,7 +48,7 @@ class Places:
 
     def free_disk(self, budget: int) -> int:
         """The bytes that tiles may take in the folder, beside a `budget` of RAM."""
-        existing, saved = _nearest(self.folder), self.folder / SAVED_TILES
+        existing, saved = nearest_existing(self.folder), self.folder / SAVED_TILES
         free = shutil.disk_usage(existing).free if os.access(existing, os.W_OK) else 0
         if _held_in_ram(existing):
             free = min(free, max(available_host_bytes() - budget, 0))
@@ -77,10 +78,6 @@ def _held_in_ram(folder: Path) -> bool:
     return kinds.get(mount) in ("tmpfs", "ramfs")
 
 
-def _nearest(path: Path) -> Path:
-    return next(level for level in (path, *path.parents) if level.exists())
-
-
 def _folder(name: str, value: Folder | None) -> Path | None:
     if value is None:
         return None
@@ -88,7 +85,7 @@ def _folder(name: str, value: Folder | None) -> Path | None:
         raise InputError(f"{name} must be the path of a folder, not {value!r}")
     try:
         path = Path(value).expanduser().resolve()
-        existing = _nearest(path)
+        existing = nearest_existing(path)
     except (OSError, RuntimeError, ValueError) as error:
         raise InputError(f"{name} cannot be {value}: {error}") from error
     if not existing.is_dir():
