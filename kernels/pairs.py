@@ -18,6 +18,8 @@ from interp.kernels.points import Points, inner_products, squared_distances, squ
 
 # So many entries of the RBF kernel repay the loading of the compiler.
 _WORTH_COMPILING = 11_000**2
+# The differences of so few columns are taken while the formula waits for its own results.
+_FUSED_COLUMNS = 16
 
 
 class Formula(NamedTuple):
@@ -111,12 +113,16 @@ class PairKernel(Kernel):
                 return function(self.pair_sums(a, b), down[:, None], across, parameters)
 
             return tuned_block(self.sums, formula, plain, left, right, left_norms, right_norms)
-        sums = self.quick_sums(left, right)
         if not (left.compiled and compilable):
+            sums = self.quick_sums(left, right)
             return function(sums, left_norms[:, None], right_norms, parameters)
-        from interp.backends.compiled.formulas import apply_formula
+        from interp.backends.compiled.formulas import apply_formula, formula_of_squares
 
-        return apply_formula(function, sums, left_norms, right_norms, tuple(map(float, parameters)))
+        rest = left_norms, right_norms, tuple(map(float, parameters))
+        floats = not (left.scale or right.scale)
+        if self.sums == SQUARES and floats and left.values.shape[1] <= _FUSED_COLUMNS:
+            return formula_of_squares(function, left.values, right.values, *rest)
+        return apply_formula(function, self.quick_sums(left, right), *rest)
 
     def diagonal(self, a: Rows) -> Array:
         _, norms = a

@@ -2,15 +2,16 @@
 
 import pickle
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from interp.errors import DeviceError, InputError, require
 
-# A `distributed.Client`, which cannot be named without importing Dask.
+# Classes of `distributed`, which cannot be named without importing Dask.
 Client: TypeAlias = Any
+Future: TypeAlias = Any
 
 _PATIENCE_SECONDS = 10
 _clients: dict[str, Client] = {}
@@ -47,27 +48,47 @@ def workers(client: Client) -> dict[str, dict[str, Any]]:
     return dict(sorted(client.scheduler_info(n_workers=-1)["workers"].items()))
 
 
+def submit(
+    client: Client, work: Callable[..., Any], *arguments: Any, home: str | None = None, **more: Any
+) -> Future:
+    """A `home` that is lost is no obstacle."""
+    place = {"workers": [home], "allow_other_workers": True} if home else {}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(work, *arguments, pure=False, **place, **more)
+
+
 @contextmanager
-def cluster_errors() -> Iterator[None]:
-    """Name the cause when it is the cluster that fails, and not the work."""
+def cancelled_on_error(client: Client) -> Iterator[list[Future]]:
+    """A traceback would keep the futures alive, and the workers busy.
+
+    It names the cause when it is the cluster that fails, and not the work.
+    """
+    futures: list[Future] = []
     try:
-        yield
-    except require("distributed", "cluster").KilledWorker as error:
-        raise DeviceError(
-            "one task has killed several Dask workers: they probably need more memory"
-        ) from error
-    except CancelledError as error:
-        raise DeviceError(f"the Dask cluster has dropped the work: {error}") from error
+        yield futures
+    except BaseException as error:
+        cancel(client, futures)
+        if isinstance(error, require("distributed", "cluster").KilledWorker):
+            raise DeviceError(
+                "one task has killed several Dask workers: they probably need more memory"
+            ) from error
+        if isinstance(error, CancelledError):
+            raise DeviceError(f"the Dask cluster has dropped the work: {error}") from error
+        raise
 
 
-def share(client: Client, value: object) -> Any:
+def cancel(client: Client, futures: list[Future]) -> None:
+    if futures and client.status == "running":
+        client.cancel(futures)
+
+
+def share(client: Client, value: object) -> Future:
     """A future of `value`, for many tasks to use.
 
     The scheduler keeps it as a task. Scattered data would be lost with the worker that held it.
     """
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        return client.submit(unpacked, packed(value), pure=False)
+    return submit(client, unpacked, packed(value))
 
 
 def packed(value: object) -> bytes:

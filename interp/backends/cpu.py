@@ -38,8 +38,8 @@ class CpuBackend(Backend):
     name = "cpu"
     xp = np
 
-    def __init__(self) -> None:
-        self.workers = cores()
+    def __init__(self, workers: int | None = None) -> None:
+        self.workers = workers or cores()
 
     def tile_size(self, n: int) -> int:
         if n <= ONE_TILE:

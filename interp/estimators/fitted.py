@@ -202,8 +202,8 @@ class Fitted(Parameters):
             else:
                 size, batches = self._gram().size(backend), self._gram().against(rows, backend)
             weights, tile = backend.xp.concatenate(duals, axis=1), options.planner(size).space.tile
-            if (client := options.places.client) and count >= queries.WORTH_SPREADING:
-                pending = queries.predict_on(client, self._gram(), rows, weights, tile)
+            if options.places.client and count >= queries.WORTH_SPREADING:
+                pending = queries.predict_on(options.places, self._gram(), rows, weights, tile)
             else:
                 pending = queries.predict(batches, count, weights, backend, tile)
         results = []

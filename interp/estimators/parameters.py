@@ -116,7 +116,12 @@ class Parameters(BaseEstimator):
         kernel = kernel_object(self.kernel)
         checkpoint = self.checkpoint if fitting else None
         if kernel and kernel.dear:
+            if self.client is not None and self.device == "cuda":
+                raise InputError(
+                    f"on a Dask cluster {kernel.name} uses the workers' CPUs: leave out "
+                    "device='cuda', or the client"
+                )
             places = Places.of(self.scratch, checkpoint).for_dear_entries(self.cache, self.client)
         else:
-            places = Places.of(self.scratch, checkpoint, self.client)
+            places = Places.of(self.scratch, checkpoint, self.client, self.device)
         return Options(backend, self.memory, places, methods_of(self.methods))

@@ -69,6 +69,12 @@ def recorded(work: Callable[[], object]) -> Reply:
     return Reply(value, list(dict.fromkeys((str(w.message), w.category) for w in caught)))
 
 
+def worker_threads() -> int:
+    """Dask's nanny starts a worker with OMP_NUM_THREADS=1, expecting a task for each thread."""
+    worker = require("distributed", "cluster").get_worker()
+    return int(min(worker.state.nthreads, joblib.cpu_count()))
+
+
 def run_alone(work: Parcel, shared: Parcel, marker: Path) -> Reply | None:
     """Run a job on as many cores as the worker has threads. None if the client gave it up."""
     worker = require("distributed", "cluster").get_worker()
@@ -79,8 +85,7 @@ def run_alone(work: Parcel, shared: Parcel, marker: Path) -> Reply | None:
 
     def job() -> object:
         function, value = work.value, shared.value
-        # Dask's nanny starts a worker with OMP_NUM_THREADS=1, expecting a task for each thread.
-        with threadpool_limits(min(worker.state.nthreads, joblib.cpu_count())):
+        with threadpool_limits(worker_threads()):
             return function(value)
 
     with _one_job, progress.listen(lambda *_: nullcontext(stop_if_unwanted)):

@@ -33,6 +33,7 @@ from interp.records import Record, check_format, write_json
 from interp.solver.cg import Iterate, Journal, norms
 from interp.solver.places import SAVED_TILES
 from interp.solver.system import EPS, System
+from interp.tiles.cluster_inverse import Label
 from interp.tiles.grid import Grid, Key
 from interp.tiles.spill import FileSpill, disk_errors
 
@@ -69,6 +70,11 @@ class Checkpoint:
             manifest = {"format": FORMAT_VERSION, "method": method, "tile": tile}
             write_json(self._folder / MANIFEST, manifest | self._problem)
         self.method, self.tile = method, tile
+
+    @property
+    def label(self) -> Label:
+        """For what a cluster keeps if this process is killed."""
+        return Label(f"interp-checkpoint {self._folder}", json.dumps(self._problem))
 
     def journal(self, rows: Array) -> Journal:
         """For the next run of the iteration, whose vectors have these `rows` of the system."""

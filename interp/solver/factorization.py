@@ -72,11 +72,8 @@ class Factorization:
         # The threads that reach tiles elsewhere do not survive a fork.
         local = self._factor is None or self._factor.store == MEMORY
         own, reachable = self.options, local or self._process == os.getpid()
-        same_home = (own.backend.name, own.places.client) == (
-            options.backend.name,
-            options.places.client,
-        )
-        return reachable and same_home and own.methods == options.methods
+        homes = [(o.backend.name, o.places.client, o.places.device) for o in (own, options)]
+        return reachable and homes[0] == homes[1] and own.methods == options.methods
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -183,13 +180,13 @@ class Factorization:
         self, equations: Equations, demands: dict[str, Any], smaller: System | None
     ) -> None:
         """Plan, which may refuse; read the data; then plan again with what that showed."""
-        gram, backend, client = equations.gram, self.options.backend, self.options.places.client
+        gram, backend, places = equations.gram, self.options.backend, self.options.places
         held = gram.held_bytes(backend) + (self.nbytes if smaller else 0)
         size = replace(gram.size(backend), ridge=equations.ridge, **demands)
         planner = self.options.planner(size, held)
         planner.first()
         with backend.working():
-            self.system = System.of(equations, backend, planner.space.matrix_tile, smaller, client)
+            self.system = System.of(equations, backend, planner.space.matrix_tile, smaller, places)
         size = replace(gram.size(backend), n=self.system.size, ridge=self.system.penalty, **demands)
         self.planner = replace(planner, space=replace(planner.space, size=size))
         self.planner.first()

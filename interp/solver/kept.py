@@ -21,7 +21,7 @@ import numpy as np
 from interp.backends import Backend
 from interp.backends.arrays import Array, chunks, row_chunks, to_host
 from interp.backends.checks import check_finite, check_symmetric
-from interp.backends.cluster import Client, cluster_errors, share, workers
+from interp.backends.cluster import Client, cancel, cancelled_on_error, share, workers
 from interp.backends.memory import format_bytes
 from interp.backends.threads import single_threaded_blas
 from interp.errors import InputError, NotEnoughDiskError, require
@@ -191,14 +191,13 @@ def _run(
             queue.add(future)
 
     try:
-        with cluster_errors():
+        with cancelled_on_error(client):
             submit(_JOBS_AT_ONCE)
             for future in queue:
                 finish(futures.pop(future), future.result())
                 submit(1)
     finally:
-        if futures and client.status == "running":
-            client.cancel(list(futures))
+        cancel(client, list(futures))
 
 
 @single_threaded_blas()

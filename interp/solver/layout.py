@@ -5,22 +5,23 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from interp.backends import Backend, cluster
+from interp.backends import Backend
 from interp.backends.device.card import LAUNCH_SECONDS
 from interp.backends.memory import available_host_bytes, parse_bytes
+from interp.jobs.survey import Worker, survey
 from interp.solver.places import CLUSTER, DISK, HOST, MEMORY, Places
 from interp.solver.size import ProblemSize
 from interp.tiles.cluster import cluster_tile
 from interp.tiles.factor import WIDE_BLOCK
 
 _SAFE_SHARE = 0.8
-# Past this share of its limit, a Dask worker starts to move data to its disk.
-WORKER_SHARE = 0.6
 _SMALLEST_TILE = 48
 # The Python objects behind a tile: its arrays' headers, and its task in the thread pool.
 _TILE_OVERHEAD = 3000
 # Bytes a second to a GPU, from the system's file cache, and from a disk.
 _HOST_SPEED, _CACHE_SPEED, _DISK_SPEED = 1e10, 3e9, 1.2e9
+# Tiles that could be made again are spilled if that leaves less than this share of the time.
+_WORTH_SPILLING = 0.8
 
 
 def budget_for(backend: Backend, memory: int | str | None, held: int = 0) -> int:
@@ -50,17 +51,20 @@ class Resources:
         return self.places.free_disk(self.budget if self.backend.name == "cpu" else 0)
 
     @cached_property
-    def workers(self) -> list[tuple[int, float]]:
-        """The threads and the memory of each Dask worker."""
-        found = cluster.workers(self.places.client).values()
-        return [(worker["nthreads"], worker["memory_limit"] or math.inf) for worker in found]
+    def workers(self) -> list[Worker]:
+        return survey(self.places.client, self.places.device) if self.places.client else []
+
+    @property
+    def cards(self) -> bool:
+        """Whether any Dask worker has a GPU."""
+        return any(worker.card for worker in self.workers)
 
     @property
     def threads(self) -> int:
         """That work on tiles."""
         if self.places.client is None:
             return self.backend.workers
-        return max(sum(threads for threads, _ in self.workers), 1)
+        return max(sum(worker.threads for worker in self.workers), 1)
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,8 @@ class Layout:
     # The device's bytes for resident tiles, and for each of the buffers that others pass through.
     room: float = math.inf
     window: int = 0
+    # On a cluster: whether the workers use their GPUs.
+    cards: bool = False
 
     @property
     def spills(self) -> bool:
@@ -135,11 +141,10 @@ class Workspace:
         block = 16 * size.n * min(WIDE_BLOCK, self.tile) * size.wide
         return data + block + self._scratch_bytes(self.tile) + vectors
 
-    @property
-    def cluster_bytes(self) -> float:
-        """What Dask's workers can hold beside the data."""
-        data = self.size.fixed_bytes
-        return sum(max(WORKER_SHARE * limit - data, 0) for _, limit in self.resources.workers)
+    def cluster_bytes(self, cards: bool) -> float:
+        """What Dask's workers can hold beside the data, in their RAM or also on their `cards`."""
+        rooms = (each.room if cards else each.memory for each in self.resources.workers)
+        return sum(max(room - self.size.fixed_bytes, 0) for room in rooms)
 
     def overhead_bytes(self, tile: int) -> int:
         return _TILE_OVERHEAD * ((self.size.n // min(tile, self.tile) + 2) ** 2 // 2)
@@ -173,7 +178,8 @@ class Workspace:
 
     def kept_bytes(self, layout: Layout) -> int:
         """The room that the layout leaves for float64 tiles of K."""
-        if self.size.stored or layout.store != MEMORY or self.resources.places.client:
+        whole = layout.store == MEMORY and layout.room == math.inf
+        if self.size.stored or not whole or self.resources.places.client:
             return 0
         return max(min(self.triangle_bytes(self.tile), self.resources.budget - layout.least), 0)
 
@@ -184,6 +190,26 @@ class Workspace:
         """On a GPU, of calls and of steps that wait for each other, which no rate shortens."""
         rates = self.resources.backend.rates
         return (launches * LAUNCH_SECONDS + seconds) * rates.float64 if rates else 0.0
+
+    def shared_out(
+        self, layout: Layout, needs: Footprint, product: float, remaking: float
+    ) -> tuple[Layout, float]:
+        """For tiles that can be made again, at `remaking` a byte: the layout, and a product's cost.
+
+        Of those without room, so many are read that the cores finish the rest in the same time.
+        """
+        if not layout.spills:
+            return layout, product
+        missing, room = needs.tiles - max(layout.room, 0), layout.room + 2 * layout.window
+        stored = min(layout.stored, self.resources.free_disk if layout.store == DISK else math.inf)
+        reading = self.transfer_cost(layout) / layout.stored
+        read = min((product + missing * remaking) / (remaking + reading), missing, stored)
+        mixed = max(read * reading, product + (missing - read) * remaking)
+        unspilled = product + max(needs.tiles - max(room, 0), 0) * remaking
+        if mixed < _WORTH_SPILLING * unspilled:
+            return replace(layout, stored=int(stored)), mixed
+        least = layout.least - 2 * layout.window
+        return Layout(MEMORY, layout.tile, least, room=max(room, 0)), unspilled
 
     def transfer_cost(self, layout: Layout) -> float:
         """Of reading the spilled tiles once."""

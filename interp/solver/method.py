@@ -58,7 +58,7 @@ class Site:
         layout, resources = self.layout, self.space.resources
         if spill is None and layout.spills:
             spill = HostSpill() if layout.store == HOST else scratch_spill(resources.places.folder)
-        return LocalStore(resources.backend, spill, layout.room, layout.window)
+        return LocalStore(resources.backend, spill, layout.room, layout.window, layout.stored)
 
 
 class Method(Protocol):
@@ -91,6 +91,8 @@ class Factor(ABC):
 
     # The ridges that will follow the present one with the same targets, as the driver knows them.
     coming: Sequence[float] = ()
+    # Whether a cluster's GPUs do its work.
+    on_cards = False
 
     def __init__(self, method: Method, system: System, store: str = MEMORY) -> None:
         self.method, self.store = method, store

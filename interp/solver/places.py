@@ -31,10 +31,16 @@ class Places:
     client: Client | None = None
     cache: Path | None = None
     builders: Client | None = None
+    # The device that the workers of `client` are to use.
+    device: str = "cpu"
 
     @classmethod
     def of(
-        cls, scratch: Folder | None, checkpoint: Folder | None, client: Client | str | None = None
+        cls,
+        scratch: Folder | None,
+        checkpoint: Folder | None,
+        client: Client | str | None = None,
+        device: str = "cpu",
     ) -> Self:
         """Check the user's choices. Nothing is written."""
         if client is not None and scratch is not None:
@@ -43,7 +49,9 @@ class Places:
                 "again those that are lost"
             )
         scratch, checkpoint = _folder("scratch", scratch), _folder("checkpoint", checkpoint)
-        return cls(scratch, checkpoint, None if client is None else connect(client))
+        if client is None:
+            return cls(scratch, checkpoint)
+        return cls(scratch, checkpoint, connect(client), device=device)
 
     def for_dear_entries(self, cache: Folder | None, client: Client | str | None) -> Self:
         builders = None if client is None else connect(client)
@@ -64,9 +72,8 @@ class Places:
 
 
 def backend_for(device: str, client: Client | str | None) -> Backend:
-    if client is not None and device == "cuda":
-        raise InputError("a fit on a Dask cluster uses the workers' CPUs: leave out device='cuda'")
-    return select("cpu" if client is not None and device == "auto" else device)
+    """That of this process. A cluster's client has only vectors to work on."""
+    return select("cpu" if client is not None and device in ("auto", "cuda") else device)
 
 
 def _default_scratch() -> Path:

@@ -10,8 +10,9 @@ from typing import Any, Self
 from interp.arguments import check_number
 from interp.backends.memory import format_bytes
 from interp.errors import InputError, NotEnoughDiskError, NotEnoughMemoryError
+from interp.jobs.survey import WORKER_SHARE
 from interp.solver.failure import Failure
-from interp.solver.layout import WORKER_SHARE, Layout, Workspace
+from interp.solver.layout import Layout, Workspace
 from interp.solver.method import Estimate, Method
 from interp.solver.methods import METHODS
 from interp.solver.places import CLUSTER, DISK, MEMORY
@@ -118,7 +119,7 @@ class Planner:
             n=self.space.size.n,
             method=method.name,
             precision=method.precision,
-            device=resources.backend.name,
+            device="cuda" if layout.cards else resources.backend.name,
             tile=layout.tile,
             bytes=layout.least + estimate.kept_bytes
             if layout.room in (0, math.inf)
@@ -162,15 +163,20 @@ class Planner:
 
     def _has_place(self, layout: Layout) -> bool:
         if layout.store == CLUSTER:
-            return layout.stored <= self.space.cluster_bytes
+            return layout.stored <= self.space.cluster_bytes(layout.cards)
         return not _writes(layout) or layout.stored <= self.space.resources.free_disk
 
     def _no_place(self, layout: Layout, needs: str) -> NotEnoughMemoryError:
         resources, places = self.space.resources, self.space.resources.places
         if layout.store == CLUSTER:
+            room = format_bytes(self.space.cluster_bytes(layout.cards))
+            what = (
+                "what is free on their GPUs"
+                if layout.cards
+                else f"{WORKER_SHARE:.0%} of their memory"
+            )
             return NotEnoughMemoryError(
-                f"{needs}, but the Dask workers can hold {format_bytes(self.space.cluster_bytes)}, "
-                f"which is {WORKER_SHARE:.0%} of their memory less the data: "
+                f"{needs}, but the Dask workers can hold {room}, which is {what} less the data: "
                 "add workers, or use fewer rows"
             )
         if not places.checkpoint:

@@ -1,23 +1,25 @@
 """Predictions, leave-one-out predictions and their uncertainty."""
 
 import math
+import threading
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 
 from interp.backends import Backend
-from interp.backends.arrays import Array, chunks, like
-from interp.backends.cluster import Client, share, workers
-from interp.backends.cpu import CpuBackend
+from interp.backends.arrays import Array, chunks, like, to_host
+from interp.backends.cluster import cancelled_on_error, share, submit, workers
 from interp.backends.threads import Task
 from interp.errors import InputError, UndeterminedError
+from interp.jobs.survey import worker_backend
 from interp.progress import Advance, track
 from interp.solver.factorization import Factorization
 from interp.solver.gram import Batches, Gram
 from interp.solver.method import ExactFactor
+from interp.solver.places import Places
 from interp.solver.solution import Solution
 from interp.solver.system import System
-from interp.tiles.cluster import cancelled_on_error, submit
 from interp.tiles.factor import log_product
 from interp.tiles.matrix import Entries
 
@@ -25,6 +27,8 @@ from interp.tiles.matrix import Entries
 _IN_RANGE = 1e-7
 # Fewer new rows are predicted sooner than the training rows are sent to a cluster.
 WORTH_SPREADING = 2000
+# A card has room for the tiles of one of a worker's threads.
+_one_on_the_card = threading.Lock()
 
 
 def predict(batches: Batches, count: int, weights: Array, backend: Backend, tile: int) -> Array:
@@ -50,12 +54,13 @@ def predict(batches: Batches, count: int, weights: Array, backend: Backend, tile
     return scores
 
 
-def predict_on(client: Client, gram: Gram, new: Array, weights: Array, tile: int) -> Array:
+def predict_on(places: Places, gram: Gram, new: Array, weights: Array, tile: int) -> Array:
     """`predict` on Dask's workers, with a few parts of the new rows for each thread."""
+    client = places.client
     count, threads = new.shape[0], sum(each["nthreads"] for each in workers(client).values())
     parts, scores = chunks(count, max(count // (4 * threads + 1), 256)), []
     with cancelled_on_error(client) as futures, track("Predicting", len(parts)) as advance:
-        model = share(client, (gram, weights, tile))
+        model = share(client, (gram, weights, tile, places.device))
         futures += [submit(client, _predict_part, model, share(client, new[p])) for p in parts]
         for future in futures:
             scores.append(future.result())
@@ -63,10 +68,11 @@ def predict_on(client: Client, gram: Gram, new: Array, weights: Array, tile: int
     return np.concatenate(scores)
 
 
-def _predict_part(model: tuple[Gram, Array, int], new: Array) -> Array:
-    (gram, weights, tile), backend = model, CpuBackend()
-    backend.workers = 1
-    return predict(gram.against(new, backend), new.shape[0], weights, backend, tile)
+def _predict_part(model: tuple[Gram, Array, int, str], new: Array) -> Array:
+    gram, weights, tile, device = model
+    backend = worker_backend(device, threads=1)
+    with _one_on_the_card if backend.rates else nullcontext():
+        return to_host(predict(gram.against(new, backend), new.shape[0], weights, backend, tile))
 
 
 def leave_one_out(factorization: Factorization, targets: Array) -> tuple[Array, Solution]:

@@ -62,7 +62,7 @@ def report_of(
         condition=answer.largest / smallest if rank == system.rows and smallest > 0 else math.inf,
         method=factor.method.name,
         iterations=answer.iterations,
-        device=system.backend.name,
+        device="cuda" if factor.on_cards else system.backend.name,
         seconds=0.0,
         store=factor.store,
     )

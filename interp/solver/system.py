@@ -14,11 +14,12 @@ import numpy as np
 
 from interp.backends import Backend
 from interp.backends.arrays import Array, batch_entries, chunks
-from interp.backends.cluster import Client
 from interp.errors import InputError, NotPositiveSemidefiniteError
-from interp.solver.gram import Gram
+from interp.kernels.base import Kernel
+from interp.solver.gram import Gram, KernelGram
+from interp.solver.places import Places
 from interp.solver.repeats import Repeats
-from interp.tiles.cluster import ClusterMatrix
+from interp.tiles.cluster_matrix import ClusterMatrix, Copies
 from interp.tiles.grid import Grid
 from interp.tiles.matrix import Entries, TiledMatrix
 
@@ -87,7 +88,7 @@ class System:
         backend: Backend,
         tile: int,
         smaller: "System | None" = None,
-        client: Client | None = None,
+        places: Places | None = None,
     ) -> Self:
         """`smaller` is the system of some leading rows, whose tiles are taken over."""
         gram = equations.gram
@@ -96,14 +97,13 @@ class System:
             raise not_semidefinite(f"diagonal entry {int(diagonal.argmin())} is {least:.3g}")
         repeats = Repeats.among(gram.rows, equations.weights)
         first = repeats.first
-
-        def distinct(rows: Array, columns: Array) -> Array:
-            return everything(first[rows], first[columns])
-
         grid = smaller.matrix.grid.grown(len(first), tile) if smaller else Grid.of(len(first), tile)
-        entries = everything if repeats.all_distinct else distinct
-        kind = partial(ClusterMatrix, client) if client else TiledMatrix
-        matrix = kind(entries, grid, backend, symmetric=gram.symmetric)
+        kept = None if repeats.all_distinct else first
+        matrix = TiledMatrix(_on_rows(everything, kept), grid, backend, symmetric=gram.symmetric)
+        if places and places.client:
+            assert gram.kernel
+            source = partial(_matrix_on, gram.rows, gram.kernel, kept, grid)
+            matrix = ClusterMatrix(Copies(places.client, places.device, matrix, source), grid)
         if smaller:
             matrix.inherit(smaller.matrix)
         noise = gram.noise(gram.rows, backend)
@@ -215,8 +215,8 @@ class System:
         same = self.backend.asarray(rows)[:, None] == self.backend.asarray(columns)
         return block + same * self.ridge_diagonal[columns]
 
-    def times(self, vectors: Array) -> Array:
-        return self.matrix.multiply(vectors) + self.ridge_diagonal[:, None] * vectors
+    def times(self, vectors: Array, loaded: bool = False) -> Array:
+        return self.matrix.multiply(vectors, loaded) + self.ridge_diagonal[:, None] * vectors
 
     def residual(self, answer: Answer, targets: Array) -> Array:
         residual = targets - answer.fitted
@@ -234,3 +234,13 @@ class System:
 
         backend.each(fill, chunks(len(rows), max(batch_entries(product) // len(weights), 64)))
         return product
+
+
+def _on_rows(entries: Entries, kept: Array | None) -> Entries:
+    return entries if kept is None else lambda rows, columns: entries(kept[rows], kept[columns])
+
+
+def _matrix_on(
+    rows: Array, kernel: Kernel, kept: Array | None, grid: Grid, backend: Backend
+) -> TiledMatrix:
+    return TiledMatrix(_on_rows(KernelGram(rows, kernel).entries(backend)[0], kept), grid, backend)

@@ -1,27 +1,26 @@
 """Tiles that are built, factored and kept on Dask's workers. Only vectors come back."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from interp.backends import Backend
 from interp.backends.arrays import Array, chunks
-from interp.backends.cluster import Client, cluster_errors, share, workers
+from interp.backends.cluster import (
+    Client,
+    Future,
+    cancel,
+    cancelled_on_error,
+    share,
+    submit,
+    workers,
+)
 from interp.backends.threads import single_threaded_blas
-from interp.jobs import ask_workers
 from interp.progress import track
+from interp.tiles.cluster_matrix import ClusterMatrix
 from interp.tiles.elimination import Elimination
 from interp.tiles.factor import CholeskyFactor
-from interp.tiles.grid import Grid, Key
-from interp.tiles.matrix import Entries, TiledMatrix
+from interp.tiles.grid import Key
+from interp.tiles.matrix import TiledMatrix
 from interp.tiles.store import Update
-
-# A `distributed.Future`.
-Future: TypeAlias = Any
 
 # Columns that one task takes out of a tile. With all in one, few tasks could run side by side, and
 # each would need two whole rows in memory.
@@ -35,86 +34,6 @@ def cluster_tile(n: int, threads: int) -> int:
     """With T rows of tiles, about T²/48 tasks can run at once: two for each thread is enough."""
     tile = max(min(n / (10 * threads**0.5), _LARGE_TILE), n / _MOST_ROWS, _SMALLEST_TILE)
     return min(math.ceil(tile / 48) * 48, n)
-
-
-def submit(client: Client, work: Callable[..., Any], *arguments: Any, **options: Any) -> Future:
-    return client.submit(work, *arguments, pure=False, **options)
-
-
-@contextmanager
-def cancelled_on_error(client: Client) -> Iterator[list[Future]]:
-    """A traceback would keep the futures alive, and the workers busy."""
-    futures: list[Future] = []
-    try:
-        with cluster_errors():
-            yield futures
-    except BaseException:
-        cancel(client, futures)
-        raise
-
-
-def cancel(client: Client, futures: list[Future]) -> None:
-    if futures and client.status == "running":
-        client.cancel(futures)
-
-
-class ClusterMatrix(TiledMatrix):
-    """Each worker gets the data, and computes the tiles that its products need."""
-
-    def __init__(
-        self, client: Client, entries: Entries, grid: Grid, backend: Backend, *, symmetric: bool
-    ) -> None:
-        super().__init__(entries, grid, backend, symmetric=symmetric)
-        self.client = client
-
-    @cached_property
-    def remote(self) -> Future:
-        # The question is empty: to be asked it, a worker must have interp.
-        ask_workers(self.client, dict)
-        return share(self.client, super().on_grid(self.grid))
-
-    def on_grid(self, grid: Grid) -> "ClusterMatrix":
-        other = ClusterMatrix(
-            self.client, self.entries, grid, self.backend, symmetric=self._symmetric
-        )
-        other.remote = submit(self.client, TiledMatrix.on_grid, self.remote, grid)
-        return other
-
-    def multiply(self, vectors: Array, loaded: bool = False) -> Array:
-        client, spans = self.client, self.grid.spans(len(vectors))
-        threads = sum(worker["nthreads"] for worker in workers(client).values())
-        # Squares of tiles, about four for each thread: a square's product has the fewest rows.
-        groups = [
-            range(part.start, part.stop)
-            for part in chunks(len(spans), -(-len(spans) // (math.isqrt(8 * threads) + 1)))
-        ]
-        total = np.zeros(vectors.shape)
-        with cancelled_on_error(client) as futures:
-            shared = share(client, np.ascontiguousarray(vectors))
-            futures += [
-                submit(client, _square_product, self.remote, shared, rows, columns, loaded)
-                for k, rows in enumerate(groups)
-                for columns in groups[: k + 1]
-            ]
-            with track("Multiplying by K", len(futures)) as advance:
-                for future in futures:
-                    for i, block in future.result().items():
-                        total[spans[i]] += block
-                    advance(1)
-        return total
-
-
-@single_threaded_blas()
-def _square_product(
-    matrix: TiledMatrix, vectors: Array, rows: range, columns: range, loaded: bool
-) -> dict[int, Array]:
-    blocks = [vectors[span] for span in matrix.grid.spans(len(vectors))]
-    totals = {i: np.zeros(blocks[i].shape) for i in (*rows, *columns)}
-    add = matrix.adder(vectors, loaded)
-    for i in rows:
-        for j in range(columns.start, min(columns.stop, i + 1)):
-            add(totals, blocks, (i, j))
-    return totals
 
 
 class ClusterStore:
@@ -167,8 +86,7 @@ def cluster_cholesky(
         tiles |= {key: tile for key, tile in leading.store.futures.items() if key[0] < done}
 
     def chain(i: int, j: int) -> Future:
-        # A home that is lost is no obstacle.
-        home = {"workers": [homes[i % len(homes)]], "allow_other_workers": True} if homes else {}
+        home = homes[i % len(homes)] if homes else None
         tile, panels = None, chunks(j, _PANEL) or [slice(0, 0)]
         for panel in panels:
             own, pivots = ([tiles[r, k] for k in range(panel.start, panel.stop)] for r in (i, j))
@@ -176,7 +94,7 @@ def cluster_cholesky(
             tile = submit(
                 client, _factor_tile if last else _reduce_tile,
                 matrix.remote, remote_steps, (i, j), [tile] if tile else [], own, pivots,
-                *([tiles[j, j]] if last and i > j else []), priority=-(j * rows + i), **home,
+                *([tiles[j, j]] if last and i > j else []), priority=-(j * rows + i), home=home,
             )  # fmt: skip
         return tile
 

@@ -4,114 +4,158 @@ Each worker has some rows of tiles, and the columns of W for the groups in those
 how each share was made, so a worker that is lost costs its own share alone.
 """
 
-import copy
+import hashlib
+import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import joblib
 import numpy as np
 
-from interp.backends import Backend
-from interp.backends.arrays import Array
-from interp.backends.cluster import Client, share, workers
+from interp.backends.arrays import Array, to_host
+from interp.backends.cluster import Future, cancel, share, submit
 from interp.backends.threads import single_threaded_blas
-from interp.errors import require
+from interp.jobs.residents import Residents
 from interp.progress import track
-from interp.tiles.cluster import ClusterMatrix, Future, cancel, cancelled_on_error, submit
-from interp.tiles.grid import Grid, Key
-from interp.tiles.matrix import LaneProduct, TiledMatrix
-from interp.tiles.sparse_inverse import Builder, SparseInverse, add_tile, outer_product
+from interp.tiles.cluster_matrix import ClusterMatrix, Copy
+from interp.tiles.device_inverse import DeviceBuilder, batch_bytes, bytes_beside_on_gpu
+from interp.tiles.grid import Grid
+from interp.tiles.grouping import Indices
+from interp.tiles.share import Products, Share
+from interp.tiles.sparse_inverse import Builder, bytes_beside_tiles
 from interp.tiles.store import LocalStore
 
-
-@dataclass(frozen=True)
-class _Share:
-    grid: Grid
-    tiles: dict[Key, Array]
-    columns: Any
-    backend: Backend
-
-    def __sizeof__(self) -> int:
-        # Dask runs a task where most of its bytes are.
-        return sum(x.nbytes for x in (*self.tiles.values(), *(block for _, block in self.columns)))
-
-    def times(self, vectors: Array) -> Array:
-        product = LaneProduct(self.backend, self.grid, vectors)
-        product.add(sorted(self.tiles), partial(add_tile, self.tiles))
-        return product.total()
-
-    def precondition(self, vectors: Array) -> Array:
-        return outer_product(self.backend, self.columns, vectors).astype(np.float32)
+_held_here: "weakref.WeakSet[_Held]" = weakref.WeakSet()
 
 
-@dataclass(frozen=True)
-class ClusterInverse(SparseInverse):
-    client: Client
-    shares: list[Future]
+class Label(NamedTuple):
+    """Shares that are published under a `name` outlive their client, for the same `problem`."""
+
+    name: str
+    problem: str
+
+
+class ClusterShares:
+    nbytes = 0
+
+    def __init__(self, residents: Residents, name: str | None) -> None:
+        self._residents, self._client, self._name = residents, residents.client, name
 
     def times(self, vectors: Array) -> Array:
-        return self._summed(_Share.times, vectors)
+        return self._summed("times", vectors)
 
     def precondition(self, vectors: Array) -> Array:
-        return self._summed(_Share.precondition, vectors)
+        return self._summed("precondition", vectors)
+
+    def leave_checkpoint(self) -> None:
+        name, self._name = self._name, None
+        if name and self._client.status == "running":
+            with suppress(KeyError):
+                self._client.unpublish_dataset(name)
 
     def close(self) -> None:
-        cancel(self.client, self.shares)
+        self.leave_checkpoint()
+        cancel(self._client, self._residents.futures)
 
-    def _summed(self, product: Callable[[_Share, Array], Array], vectors: Array) -> Array:
-        client = self.client
-        with cancelled_on_error(client) as futures:
-            narrow = share(client, vectors.astype(np.float32, order="C"))
-            futures += [submit(client, product, each, narrow) for each in self.shares]
-            return sum(client.gather(futures), np.zeros(vectors.shape))
+    def _summed(self, product: str, vectors: Array) -> Array:
+        call = partial(_Held.product, name=product), vectors.astype(np.float32, order="C")
+        total = np.zeros(vectors.shape)
+        for part in self._residents.ask([call] * len(self._residents.futures)):
+            total += part
+        return total
 
 
 class ClusterBuilder(Builder):
-    """The client eliminates the landmarks and groups the rows, which is O(n) work."""
+    """The client groups the rows, which is O(n) work, and sends that order."""
 
-    def __init__(self, matrix: ClusterMatrix, *arguments: Any) -> None:
+    def __init__(
+        self, label: Label | None, data_bytes: int, matrix: ClusterMatrix, *arguments: Any
+    ) -> None:
+        self._copies, self._homes = matrix.copies, matrix.copies.residents.futures
         super().__init__(matrix, *arguments)
-        self._cluster = matrix
+        self._label, self._data_bytes, self._arguments = label, data_bytes, arguments
 
-    def build(self, store: LocalStore) -> SparseInverse:
-        client = self._cluster.client
-        threads = {home: worker["nthreads"] for home, worker in workers(client).items()}
-        # The workers have the data already.
-        light = {k: v for k, v in vars(self).items() if k not in ("_cluster", "_matrix", "kernel")}
-        with cancelled_on_error(client) as futures:
-            arguments = self._cluster.remote, share(client, light), store.room
-            shares = [
-                submit(client, _built, *arguments, rows, workers=[home], allow_other_workers=True)
-                for home, rows in dealt(self.grid, threads).items()
-            ]
-            futures += shares
-            with track("Building K in float32", len(shares)) as advance:
-                for done in [submit(client, bool, each) for each in shares]:
-                    done.result()
+    def share(self, store: LocalStore, rows: Sequence[int]) -> Products:
+        client, label = self._copies.client, self._label
+        groups = [self.landmarks, *np.split(self.others, self._edges[1:-1])]
+        if label is None:
+            futures = self._submitted(groups, store.room)
+        else:
+            numbers: Any = [*groups, self._edges, self.grid.edges, [self._neighbours, store.room > 0]]
+            mark = label.problem, hashlib.sha256(np.concatenate(numbers).data).hexdigest()
+            *known, futures = client.get_dataset(label.name, default=[[]])
+            if tuple(known) != mark or any(each.status == "error" for each in futures):
+                futures = self._submitted(groups, store.room)
+                client.publish_dataset([*mark, futures], name=label.name, override=True)
+        residents = Residents(client, futures)
+        shares = ClusterShares(residents, label.name if label else None)
+        try:
+            with track("Building K in float32", len(futures)) as advance:
+                for _ in residents.settle():
                     advance(1)
-        return ClusterInverse(*self._parts(store, []), client, shares)  # type: ignore[call-arg]
+        except BaseException:
+            shares.close()
+            raise
+        return shares
+
+    def _submitted(self, groups: list[Indices], room: float) -> list[Future]:
+        client, workers = self._copies.client, self._copies.workers
+        arguments = share(client, (*self._arguments, groups))
+        dealing = dealt(self.grid, [worker.speed for worker in workers])
+        rooms = [min(room, worker.room - self._data_bytes) for worker in workers]
+        return [
+            submit(client, _built, copy, arguments, rows, own, home=worker.address)
+            for worker, copy, rows, own in zip(workers, self._homes, dealing, rooms, strict=True)
+            if rows
+        ]
 
 
-def dealt(grid: Grid, threads: dict[str, int]) -> dict[str, list[int]]:
-    """Rows of tiles for each worker, the longest first, so that all threads have like work."""
-    rows, loads = dict[str, list[int]](), dict.fromkeys(threads, 0.0)
-    sizes = [span.stop**2 - span.start**2 for span in grid.spans()]
+def dealt(grid: Grid, speeds: Sequence[float]) -> list[list[int]]:
+    """Rows of tiles for each worker, the longest first, so that all finish together."""
+    rows: list[list[int]] = [[] for _ in speeds]
+    loads, sizes = np.zeros(len(speeds)), [span.stop**2 - span.start**2 for span in grid.spans()]
     for i in np.argsort(sizes)[::-1].tolist():
-        home = min(threads, key=lambda home: (loads[home] + sizes[i]) / threads[home])
+        home = int(((loads + sizes[i]) / speeds).argmin())
         loads[home] += sizes[i]
-        rows.setdefault(home, []).append(i)
+        rows[home].insert(0, i)
     return rows
 
 
+class _Held:
+    """A share, as Dask sees it."""
+
+    def __init__(self, share: Share) -> None:
+        self.share = share
+        _held_here.add(self)
+
+    def __sizeof__(self) -> int:
+        # Dask runs a task where most of its bytes are. But it would take a card's for the host's.
+        nbytes = self.share.nbytes
+        return min(nbytes, 2**30) if self.share.backend.rates else nbytes
+
+    def product(self, vectors: Array, name: str) -> Array:
+        product: Callable[[Array], Array] = getattr(self.share, name)
+        return to_host(product(self.share.backend.asarray(vectors)).astype(np.float32))
+
+
 @single_threaded_blas()
-def _built(matrix: TiledMatrix, state: dict[str, Any], room: float, rows: Sequence[int]) -> _Share:
-    # Dask's nanny limits BLAS to one thread, whatever the worker has.
-    backend, worker = copy.copy(matrix.backend), require("distributed", "cluster").get_worker()
-    backend.workers = min(worker.state.nthreads, joblib.cpu_count())
-    builder, store = Builder.__new__(Builder), LocalStore(backend, room=room)
-    vars(builder).update(state)
-    builder.attach(TiledMatrix(matrix.entries, matrix.grid, backend))
-    columns = builder.share(store, sorted(rows))
-    return _Share(builder.grid, store.resident, columns, backend)
+def _built(copy: Copy, arguments: tuple[Any, ...], rows: Sequence[int], room: float) -> _Held:
+    """Tiles past the `room` are made again for each product."""
+    matrix, (diagonal, ridge_diagonal, tile, neighbours, *rest) = copy.matrix, arguments
+    backend, n = matrix.backend, len(diagonal)
+    arguments = matrix, *map(backend.asarray, (diagonal, ridge_diagonal)), tile, neighbours, *rest
+    own = min(len(rows) * tile, n)
+    if backend.rates:
+        # This may be a second share, of a worker that was lost.
+        room = min(room, 0.8 * backend.available_bytes())
+        batch = batch_bytes(n, backend.available_bytes())
+        builder: Builder = DeviceBuilder(batch, *arguments)
+        beside = bytes_beside_on_gpu(n, neighbours, own) + 2 * batch + 64 * tile**2
+    else:
+        room -= sum(held.share.nbytes for held in list(_held_here))
+        builder = Builder(*arguments)
+        beside = bytes_beside_tiles(n, neighbours, 0, backend.workers, own)
+    built = builder.share(LocalStore(backend, room=max(room - beside, 0)), rows)
+    assert isinstance(built, Share)
+    return _Held(built)

@@ -1,10 +1,6 @@
-"""The sparse inverse on a GPU, which conditions its groups in batches.
+"""The sparse inverse on a GPU, which conditions its groups in batches."""
 
-A tile of S that has no room, and no spill store to go to, is made again for each product.
-"""
-
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,23 +11,32 @@ from interp.progress import track
 from interp.tiles.grid import Key
 from interp.tiles.grouping import Indices
 from interp.tiles.matrix import Blocks
-from interp.tiles.sparse_inverse import Builder, SparseInverse, is_whole
-from interp.tiles.store import LocalStore, Tiles
+from interp.tiles.share import Share
+from interp.tiles.sparse_inverse import Builder, group_size_for, is_whole, landmarks_for
+from interp.tiles.store import LocalStore
 
 # With more columns cuBLAS is quicker, though it takes a launch for each tile.
 THIN = 32
 
 
-@dataclass(frozen=True)
-class DeviceInverse(SparseInverse):
-    remake: Callable[[int, int], Array]
+def batch_bytes(n: int, budget: int) -> int:
+    """For the blocks that are factored together."""
+    return min(budget // 16, n**2, 2**31)
 
+
+def bytes_beside_on_gpu(n: int, neighbours: int, own: int) -> int:
+    """The links, and the columns of W for so many rows as its `own`."""
+    return 20 * n * landmarks_for(n) + 5 * own * (neighbours + group_size_for(neighbours))
+
+
+class DeviceShare(Share):
     def times(self, vectors: Array) -> Array:
-        narrow, held = vectors.astype(np.float32, order="C"), self.store.resident
         if vectors.shape[1] > THIN:
-            return self._times(narrow)
+            return super().times(vectors)
+        narrow, held = vectors.astype(np.float32, order="C"), self.store.resident
         product = sparse.symmetric_product(held, np.array(self.grid.edges), narrow)
-        return product if is_whole(self.store, self.grid) else product + self._times(narrow, held)
+        missing = [key for key in self._sizes if key not in held]
+        return product + self._times(narrow, missing) if missing else product
 
     def precondition(self, vectors: Array) -> Array:
         return sparse.outer_product(self.columns, vectors)
@@ -40,21 +45,19 @@ class DeviceInverse(SparseInverse):
     def _columns_bytes(self) -> int:
         return int(self.columns.nbytes)
 
-    def _add_product(self, tiles: Tiles, totals: Blocks, blocks: Blocks, key: Key) -> None:
-        (i, j), tile = key, tiles[key] if key in tiles else self.remake(*key)
-        self.store.backend.gemm(totals[i], tile, blocks[j])
+    def _add(self, tile: Array, totals: Blocks, blocks: Blocks, key: Key) -> None:
+        i, j = key
+        self.backend.gemm(totals[i], tile, blocks[j])
         if i != j:
-            self.store.backend.gemm(totals[j], tile.T, blocks[i])
+            self.backend.gemm(totals[j], tile.T, blocks[i])
 
 
 class DeviceBuilder(Builder):
+    _share = DeviceShare
+
     def __init__(self, batch_bytes: int, *arguments: Any) -> None:
-        """Blocks that are factored together may take `batch_bytes`."""
         super().__init__(*arguments)
         self._batch_bytes = batch_bytes
-
-    def _inverse(self, *parts: Any) -> SparseInverse:
-        return DeviceInverse(*parts, self._tile)  # type: ignore[call-arg]
 
     def _scores(self, tile: Array, down: Array, across: Array, edges: Indices) -> Array:
         return sparse.scores(tile, down, across, edges)
@@ -68,7 +71,8 @@ class DeviceBuilder(Builder):
     def _columns(self, store: LocalStore, neighbours: Mapping[int, Indices]) -> Any:
         xp, sizes = self._backend.xp, np.diff(self._edges)
         # Groups of like size need little padding.
-        order, widest = np.argsort(sizes), len(neighbours[len(sizes) - 1]) + sizes.max()
+        order = np.array(sorted(neighbours, key=lambda group: sizes[group]))
+        widest = max(map(len, neighbours.values())) + sizes.max()
         step = min(self._batch_bytes // (4 * widest * (widest + 2 * sizes.max())), len(order) // 4)
         all_rows, all_columns = [], []
         with track("Conditioning on neighbours", len(order)) as advance:

@@ -28,7 +28,7 @@ class TiledMatrix:
     ) -> None:
         """`symmetric=False` means symmetric only to rounding: products read both triangles."""
         self.entries, self.grid, self.backend = entries, grid, backend
-        self._symmetric = symmetric
+        self.symmetric = symmetric
         self.spans = grid.spans()
         self._kept: dict[Key, Array] = {}
         self._to_keep: set[Key] = set()
@@ -63,16 +63,20 @@ class TiledMatrix:
 
     def on_grid(self, grid: Grid) -> "TiledMatrix":
         """The same matrix in other tiles, none of them kept."""
-        return TiledMatrix(self.entries, grid, self.backend, symmetric=self._symmetric)
+        return TiledMatrix(self.entries, grid, self.backend, symmetric=self.symmetric)
 
     def multiply(self, vectors: Array, loaded: bool = False) -> Array:
         """The matrix times `vectors`; with fewer rows, its leading block times them.
 
         The compiler may be `loaded` already.
         """
+        return self.band_product(vectors, loaded, 0)
+
+    def band_product(self, vectors: Array, loaded: bool, start: int) -> Array:
+        """`multiply`, with only the tiles from the row `start` on, and their mirror images."""
         spans, strips = self.grid.spans(len(vectors)), self.backend.strips(vectors)
-        keys = [key for i in range(len(spans)) for key in row_keys(i)]
-        at_hand = self._symmetric and all(key in self._kept for key in keys)
+        keys = [key for i, span in enumerate(spans) if span.start >= start for key in row_keys(i)]
+        at_hand = self.symmetric and all(key in self._kept for key in keys)
         if at_hand and len(strips) > 1:
             total = self.backend.xp.zeros(vectors.shape)
 
@@ -101,7 +105,7 @@ class TiledMatrix:
     def adder(self, vectors: Array, loaded: bool) -> Callable[[Blocks, Blocks, Key], None]:
         """`add_product`, compiled where that is quicker for these vectors."""
         thin = vectors.shape[1] <= _THIN and (loaded or len(vectors) >= COMPILED_FROM)
-        if thin and self._symmetric and self.backend.name == "cpu":
+        if thin and self.symmetric and self.backend.name == "cpu":
             return lambda totals, blocks, key: add_mirrored(self.tile(*key), totals, blocks, key)
         return self.add_product
 
@@ -111,7 +115,7 @@ class TiledMatrix:
         tile = self.tile(i, j)[:height, :width]
         self.backend.gemm(totals[i], tile, blocks[j])
         if i != j:
-            upper = tile.T if self._symmetric else self.entries(self.spans[j], self.spans[i])
+            upper = tile.T if self.symmetric else self.entries(self.spans[j], self.spans[i])
             self.backend.gemm(totals[j], upper[:width, :height], blocks[i])
 
 
@@ -132,8 +136,7 @@ class LaneProduct:
 
     def __init__(self, backend: Backend, grid: Grid, vectors: Array) -> None:
         spans = grid.spans(len(vectors))
-        self.keys = [key for i in range(len(spans)) for key in row_keys(i)]
-        lanes = min(2 * backend.workers - 1, len(self.keys))
+        lanes, self._added = min(2 * backend.workers - 1, len(spans) * (len(spans) + 1) // 2), 0
         self._backend, vectors = backend, backend.xp.ascontiguousarray(vectors)
         self._sums = backend.xp.zeros((lanes, *vectors.shape))
         self._totals = [[self._sums[lane, span] for span in spans] for lane in range(lanes)]
@@ -150,10 +153,11 @@ class LaneProduct:
         self._backend.run(
             [
                 Task(k, partial(work, self._totals[k % lanes], self._blocks, key), [k - lanes])
-                for k, key in enumerate(keys)
+                for k, key in enumerate(keys, self._added)
             ],
             operations,
         )
+        self._added += len(keys)
 
     def total(self) -> Array:
         return self._sums.sum(axis=0)

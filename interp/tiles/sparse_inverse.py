@@ -6,7 +6,7 @@ that it is most correlated with, and on those alone (Vecchia's approximation). T
 with WWᵀ ≈ S⁻¹, positive definite however poor the choice of neighbours.
 """
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import accumulate
@@ -17,10 +17,11 @@ import numpy as np
 from interp.backends import Backend
 from interp.backends.arrays import Array, chunks, like, namespace, on_gpu
 from interp.progress import track
-from interp.tiles.grid import Grid, Key, row_keys
+from interp.tiles.grid import Grid, Key
 from interp.tiles.grouping import Indices, nearby_groups
-from interp.tiles.matrix import Blocks, LaneProduct, TiledMatrix, add_mirrored
-from interp.tiles.store import LocalStore, Tiles
+from interp.tiles.matrix import TiledMatrix
+from interp.tiles.share import Products, Share, evenly_spread, tile_bytes
+from interp.tiles.store import LocalStore
 
 LANDMARKS, SMALLEST_GROUP = 256, 256
 FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 768, 3072
@@ -48,11 +49,12 @@ def neighbours_for(n: int, room: float) -> int:
     return int(max(min(n // 28, affordable, MOST_NEIGHBOURS), FEWEST_NEIGHBOURS))
 
 
-def bytes_beside_tiles(n: int, neighbours: int, tile: int, workers: int) -> int:
+def bytes_beside_tiles(n: int, neighbours: int, tile: int, workers: int, own: int = 0) -> int:
+    """With the columns of W for so many rows as its `own`, if not for all."""
     group = group_size_for(neighbours)
     widest = neighbours + 2 * group
     at_work = workers * 8 * widest * (widest + 2 * landmarks_for(n) + 2 * group)
-    columns = 4 * n * (neighbours + 3 * group // 2)
+    columns = 4 * (own or n) * (neighbours + 3 * group // 2)
     # A row of tiles is in memory while it is built, which is before there is any W.
     return 12 * n * landmarks_for(n) + max(columns + at_work, 4 * n * tile)
 
@@ -73,33 +75,25 @@ class SparseInverse:
     others: Indices
     lower: Array
     links: Array
-    # The tiles of S, and each group's columns of W with the rows where they are not zero.
-    store: LocalStore
-    grid: Grid
-    columns: Any
+    products: Products
     # The matrix itself on the `others`, in the tiles of S, and what the ridge adds to it.
     kernel: TiledMatrix
     ridge_diagonal: Array
 
     @property
     def nbytes(self) -> int:
-        tiles = self.store.nbytes + self.kernel.kept_bytes
-        return int(tiles + self.links.nbytes + self._columns_bytes)
-
-    @property
-    def _columns_bytes(self) -> int:
-        return sum(block.nbytes for _, block in self.columns)
+        return int(self.products.nbytes + self.kernel.kept_bytes + self.links.nbytes)
 
     def reduce(self, vectors: Array) -> tuple[Array, Array]:
         """Right-hand sides for S, and what `complete` needs of the landmarks' rows."""
         head = namespace(vectors).ascontiguousarray(vectors[self.landmarks])
-        self.store.backend.trsm_left(self.lower, head)
+        self.kernel.backend.trsm_left(self.lower, head)
         return vectors[self.others] - self.links @ head, head
 
     def complete(self, solution: Array, head: Array) -> Array:
         """The solution on all rows, from that of S."""
         head = head - self.links.T @ solution
-        self.store.backend.trsm_left(self.lower, head, transpose=True)
+        self.kernel.backend.trsm_left(self.lower, head, transpose=True)
         whole = namespace(head).empty((len(head) + len(solution), solution.shape[1]))
         whole[self.landmarks], whole[self.others] = head, solution
         return whole
@@ -107,7 +101,7 @@ class SparseInverse:
     def solve(self, vectors: Array) -> Array:
         """A rough answer, from one use of W."""
         reduced, head = self.reduce(vectors)
-        return self.complete(self.precondition(reduced), head)
+        return self.complete(self.products.precondition(reduced), head)
 
     def head_product(self, vectors: Array) -> Array:
         """The landmarks' share of the matrix, times the vectors."""
@@ -118,22 +112,22 @@ class SparseInverse:
 
     @cached_property
     def rounding(self) -> float:
-        """The error of `times`, for a vector of length 1, as measured on some of its rows."""
+        """The error of S times a vector of length 1, as measured on some of its rows."""
         size, random = len(self.others), np.random.default_rng(0)
         vector, rows = random.standard_normal((size, 1)), random.permutation(size)[:32]
         vector = like(vector, self.links)
-        exact = sum(self.kernel.entries(rows, span) @ vector[span] for span in self.grid.spans())
+        exact = sum(self.kernel.entries(rows, span) @ vector[span] for span in self.kernel.spans)
         exact += self.ridge_diagonal[rows, None] * vector[rows] - self.links[rows] @ (
             self.links.T @ vector
         )
-        return float(((self.times(vector)[rows] - exact) ** 2).mean() ** 0.5)
+        return float(((self.products.times(vector)[rows] - exact) ** 2).mean() ** 0.5)
 
     def true_product(self, matrix: TiledMatrix, vectors: Array) -> Array:
         """`matrix.multiply(vectors)`, with the float64 tiles that were kept in this order."""
         if not self.kernel.kept_bytes:
             return matrix.multiply(vectors, loaded=True)
         landmarks, others, backend = self.landmarks, self.others, matrix.backend
-        head, rest, spans = vectors[landmarks], vectors[others], self.grid.spans()
+        head, rest, spans = vectors[landmarks], vectors[others], self.kernel.spans
         product, shares = map(backend.xp.empty, (vectors.shape, (len(spans), *head.shape)))
         below = self.kernel.multiply(rest, loaded=True)
 
@@ -146,50 +140,6 @@ class SparseInverse:
         product[landmarks] = matrix.entries(landmarks, landmarks) @ head + shares.sum(axis=0)
         product[others] = below
         return product
-
-    def times(self, vectors: Array) -> Array:
-        """S vectors, to float32's precision."""
-        return self._times(vectors.astype(np.float32))
-
-    def _times(self, vectors: Array, without: Container[Key] = ()) -> Array:
-        product = LaneProduct(self.store.backend, self.grid, vectors)
-
-        def add(keys: Sequence[Key], tiles: Tiles) -> None:
-            product.add(keys, partial(self._add_product, tiles))
-
-        self.store.visit(
-            [key for key in product.keys if key not in without], lambda key: [key], add
-        )
-        return product.total()
-
-    def _add_product(self, tiles: Tiles, totals: Blocks, blocks: Blocks, key: Key) -> None:
-        add_tile(tiles, totals, blocks, key)
-
-    def precondition(self, vectors: Array) -> Array:
-        """WWᵀ vectors."""
-        return outer_product(self.store.backend, self.columns, vectors)
-
-    def close(self) -> None:
-        self.store.close()
-
-
-def add_tile(tiles: Tiles, totals: Blocks, blocks: Blocks, key: Key) -> None:
-    add_mirrored(tiles[key], totals, blocks, key)
-
-
-def outer_product(backend: Backend, columns: Any, vectors: Array) -> Array:
-    """WWᵀ vectors, for some columns of W."""
-    from interp.backends.compiled.products import add_outer_product
-
-    narrow = vectors.astype(np.float32, order="C")
-    totals = np.zeros((backend.workers, *vectors.shape), np.float32)
-
-    def add(lane: int) -> None:
-        for rows, block in columns[lane :: len(totals)]:
-            add_outer_product(block, rows, narrow, totals[lane])
-
-    backend.each(add, range(len(totals)))
-    return totals.sum(axis=0, dtype=np.float64)
 
 
 def sparse_inverse(
@@ -214,6 +164,8 @@ def sparse_inverse(
 
 
 class Builder:
+    _share: Callable[..., Share] = Share
+
     def __init__(
         self,
         matrix: TiledMatrix,
@@ -222,27 +174,39 @@ class Builder:
         tile: int,
         neighbours: int,
         kept_bytes: int,
+        groups: list[Indices] | None = None,
     ) -> None:
+        """Another builder may have made the `groups` of rows, with the landmarks first."""
         self._matrix, self._ridge_diagonal, self._backend = matrix, ridge_diagonal, matrix.backend
-        self._scale = float((diagonal + ridge_diagonal).max())
+        self._scale, self._neighbours = float((diagonal + ridge_diagonal).max()), neighbours
         xp, random = matrix.backend.xp, np.random.default_rng(0)
-        order = random.permutation(len(diagonal))
-        self.landmarks, self.others = np.split(order, [landmarks_for(len(order))])
+        order = np.concatenate(groups) if groups else random.permutation(len(diagonal))
+        count = len(groups[0]) if groups else landmarks_for(len(order))
+        self.landmarks, self.others = np.split(order, [count])
         self.lower = matrix.entries(self.landmarks, self.landmarks) + xp.diag(
             ridge_diagonal[self.landmarks]
         )
         _factor(self._backend, self.lower)
         self.lower = xp.tril(self.lower)
-        self.links = xp.empty((len(self.others), len(self.landmarks)))
+        self.links = xp.empty((len(self.others), count))
         self._backend.each(self._link, chunks(len(self.others), tile))
+        # The largest come last, which keeps the partial sums of a product, and its rounding, small.
+        sample = xp.ascontiguousarray(self.links[:: max(len(self.others) // (8 * count), 1)])
+        self._axes = xp.linalg.eigh(sample.T @ sample)[1]
 
-        self._neighbours = neighbours
-        groups = self._groups(tile, random)
-        order = np.concatenate(groups)
-        self.others, self.links = self.others[order], self.links[order]
+        if groups:
+            groups = groups[1:]
+        else:
+            order = np.concatenate(groups := self._groups(tile, random))
+            self.others, self.links = self.others[order], self.links[order]
         self._edges = np.array([0, *accumulate(map(len, groups))])
-        self.grid = _grid_of_groups(self._edges, tile)
-        self.attach(matrix)
+        self.grid, others = _grid_of_groups(self._edges, tile), self.others
+        # Entries at indices are a fresh array, unlike those at slices.
+        self.kernel = TiledMatrix(
+            lambda rows, columns: matrix.entries(others[rows], others[columns]),
+            self.grid,
+            matrix.backend,
+        )
         self.kernel.keep(kept_bytes)
         self._keeping = kept_bytes > 0
 
@@ -254,43 +218,29 @@ class Builder:
 
     def _groups(self, tile: int, random: np.random.Generator) -> list[Indices]:
         """Places among the `others`, in the order in which they are conditioned."""
-        # The largest come last, which keeps the partial sums of a product, and its rounding, small.
-        sample, group = self.links[: 8 * len(self.landmarks)], group_size_for(self._neighbours)
-        self._axes = self._backend.xp.linalg.eigh(sample.T @ sample)[1]
+        group = group_size_for(self._neighbours)
         points = self._along(self._axes[:, -_GROUPING_WIDTH:] / self._scale**0.5, np.float32)
         return nearby_groups(points, min(group, tile), min(2 * group, tile), random)
 
-    def attach(self, matrix: TiledMatrix) -> None:
-        """Take entries from this copy of the matrix, and work on its back end."""
-        others, self._backend = self.others, matrix.backend
-        # Entries at indices are a fresh array, unlike those at slices.
-        self.kernel = TiledMatrix(
-            lambda rows, columns: matrix.entries(others[rows], others[columns]),
-            self.grid,
-            matrix.backend,
-        )
-
     def build(self, store: LocalStore) -> SparseInverse:
-        columns = self.share(store, range(len(self.grid.spans())))
-        return self._inverse(*self._parts(store, columns))
-
-    def share(self, store: LocalStore, rows: Sequence[int]) -> Any:
-        """Put these rows of tiles in the store, and give their groups' columns of W."""
-        self._head = self._along(self._axes[:, -_HEAD:], np.float64)
-        self._tail = self._along(self._axes[:, :-_HEAD], np.float32)
-        return self._columns(store, self._fill(store, rows))
-
-    def _parts(self, store: LocalStore, columns: Any) -> tuple[Any, ...]:
+        products = self.share(store, range(len(self.grid.spans())))
         head = self.landmarks, self.others, self.lower, self.links
-        return *head, store, self.grid, columns, self.kernel, self._ridge_diagonal[self.others]
+        return SparseInverse(*head, products, self.kernel, self._ridge_diagonal[self.others])
 
-    def _inverse(self, *parts: Any) -> SparseInverse:
-        return SparseInverse(*parts)
+    def share(self, store: LocalStore, rows: Sequence[int]) -> Products:
+        """Make these rows of tiles, and their groups' columns of W."""
+        columns = self._columns(store, self._fill(store, rows))
+        return self._share(store, self.grid, rows, columns, self._tile)
 
     def _fill(self, store: LocalStore, rows: Sequence[int]) -> dict[int, Indices]:
-        """Put the tiles of S in the store, and choose each group's neighbours."""
+        """Put the tiles of S that have room in the store, and choose each group's neighbours."""
         spans, xp, neighbours = self.grid.spans(), self._backend.xp, dict[int, Indices]()
-        staying = _evenly_spread(spans, store.room)
+        self._head = self._along(self._axes[:, -_HEAD:], np.float64)
+        self._tail = self._along(self._axes[:, :-_HEAD], np.float32)
+        sizes = tile_bytes(self.grid, rows)
+        staying = evenly_spread(sizes, store.room)
+        rest = {key: size for key, size in sizes.items() if key not in staying}
+        leaving = evenly_spread(rest, store.spill_room)
         edges = [self._edges[(s.start <= self._edges) & (self._edges <= s.stop)] for s in spans]
         scores: dict[int, Array] = {}
 
@@ -299,17 +249,18 @@ class Builder:
             down, across = self._weights[spans[i]], self._weights[spans[j]]
             # The sum of fourth powers of the correlations favours a close neighbour of any row.
             scores[i][:, spans[j]] = self._scores(tile, down, across, edges[i] - edges[i][0])
-            store.add(key, tile, stays=key in staying)
+            if key in staying or key in leaving:
+                store.add(key, tile, stays=key in staying)
             advance(1)
 
-        with track("Building K in float32", sum(rows) + len(rows)) as advance:
+        with track("Building K in float32", len(sizes)) as advance:
             # All cores wait for a band to end, and so do the tiles that are to leave the memory.
             for part in chunks(len(rows), 8 if store.room == np.inf else 1):
                 band = rows[part]
                 scores = {i: xp.empty((len(edges[i]) - 1, spans[i].stop), np.float32) for i in band}
-                keys = [key for i in band for key in row_keys(i)]
+                keys = list(tile_bytes(self.grid, band))
                 self._backend.each(build, keys)
-                store.settle(key for key in keys if key not in staying)
+                store.settle(key for key in keys if key in leaving)
                 for i in band:
                     best = self._best(scores[i], edges[i][:-1], self._neighbours)
                     neighbours.update(enumerate(best, int(self._edges.searchsorted(edges[i][0]))))
@@ -439,17 +390,3 @@ def _grid_of_groups(group_edges: Indices, tile: int) -> Grid:
     while edges[-1] < group_edges[-1]:
         edges.append(int(group_edges[group_edges <= edges[-1] + tile][-1]))
     return Grid(tuple(edges))
-
-
-def _evenly_spread(spans: list[slice], room: float) -> set[Key]:
-    """The tiles that stay in memory. Between them, the disk has time to bring the others."""
-    heights = [span.stop - span.start for span in spans]
-    sizes = {(i, j): 4 * heights[i] * heights[j] for i in range(len(spans)) for j in range(i + 1)}
-    share = min(room / sum(sizes.values()), 1.0)
-    staying, credit = set(), 0.0
-    for key, size in sizes.items():
-        credit += share * size
-        if credit >= size:
-            staying.add(key)
-            credit -= size
-    return staying

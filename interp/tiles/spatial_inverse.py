@@ -50,7 +50,7 @@ class SpatialBuilder(Builder):
         self._levels = np.cumsum([0, *map(len, levels)])
         return [group for level in levels for group in halved(points, level, size, random)]
 
-    def share(self, store: LocalStore, rows: Sequence[int]) -> Any:
+    def _fill(self, store: LocalStore, rows: Sequence[int]) -> dict[int, Indices]:
         points, edges, neighbours = self._points[self.others], self._edges, {}
         trees = {end: KDTree(points[:end]) for end in self._levels[1:]}
 
@@ -65,7 +65,7 @@ class SpatialBuilder(Builder):
         # The finest come first: if the kernel is too smooth, theirs are the blocks that show it.
         groups = range(len(edges) - 1)[::-1]
         self._backend.each(choose, groups)
-        return self._columns(store, {group: neighbours[group] for group in groups})
+        return {group: neighbours[group] for group in groups}
 
     def _block_factor(self, store: LocalStore) -> Callable[[Indices], Array]:
         return self._exact_factor

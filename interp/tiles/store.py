@@ -1,6 +1,7 @@
 """Where tiles live: in the device's memory, and in a spill store for those that do not fit."""
 
 import math
+import time
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -32,6 +33,13 @@ class Update(NamedTuple):
     work: Callable[..., None]
 
 
+class Pace(NamedTuple):
+    """The seconds for which each side of a `visit` was busy."""
+
+    reading: float = 0.0
+    working: float = 0.0
+
+
 class Store(Protocol):
     """What a finished factor needs of the place where its tiles are."""
 
@@ -49,7 +57,8 @@ class Store(Protocol):
 class LocalStore:
     """A thread of its own moves tiles to and from the spill store while the others compute.
 
-    `room` is the bytes for resident tiles. Each of two buffers takes `window` bytes more.
+    `room` is the bytes for resident tiles, and `spill_room` those for the others. Each of two
+    buffers takes `window` bytes more.
     """
 
     def __init__(
@@ -58,8 +67,9 @@ class LocalStore:
         spill: SpillStore | None = None,
         room: float = math.inf,
         window: int = 0,
+        spill_room: float = math.inf,
     ) -> None:
-        self.backend, self.room = backend, room
+        self.backend, self.room, self.spill_room = backend, room, spill_room if spill else 0
         self.resident: dict[Key, Array] = {}
         self._spill, self._window = spill, window
         self._spilled = spill.entries if spill else {}
@@ -83,8 +93,6 @@ class LocalStore:
         """Take a finished tile. One that does not stay is resident until `settle`, if at all."""
         if self._failure:
             raise self._failure
-        if not (stays or self._spill):
-            return
         self.resident[key] = tile
         if self._spill and (self._spill.durable or not stays):
             self.backend.synchronize()
@@ -111,11 +119,11 @@ class LocalStore:
         items: Sequence[Item],
         keys_of: Callable[[Item], Iterable[Key]],
         work: Callable[[Sequence[Item], Tiles], None],
-    ) -> None:
+    ) -> Pace:
         """Call `work` on runs of the items, with their tiles, while the next run's are read."""
         if self.all_resident:
             work(items, self.resident)
-            return
+            return Pace()
         runs = self._runs(items, keys_of)
         size = max((sum(sizes.values()) for _, sizes in runs), default=0)
         if not self._buffers or len(self._buffers[0]) < size:
@@ -124,12 +132,15 @@ class LocalStore:
         # The new buffers may be memory that queued arithmetic still uses.
         self.backend.synchronize()
         coming = self._mover.submit(self._fetch, runs[0][1], self._buffers[0])
+        reading = working = 0.0
         for k, (run, _) in enumerate(runs, 1):
-            fetched = coming.result()
+            (fetched, seconds), started = coming.result(), time.perf_counter()
             if k < len(runs):
                 coming = self._mover.submit(self._fetch, runs[k][1], self._buffers[k % 2])
             work(run, ChainMap(self.resident, fetched))
             self.backend.synchronize()
+            reading, working = reading + seconds, working + time.perf_counter() - started
+        return Pace(reading, working)
 
     def apply(self, updates: Sequence[Update], blocks: Sequence[Array]) -> None:
         if not updates:
@@ -199,12 +210,12 @@ class LocalStore:
             used += sum(sizes.values())
         return runs
 
-    def _fetch(self, sizes: dict[Key, int], buffer: Array) -> dict[Key, Array]:
+    def _fetch(self, sizes: dict[Key, int], buffer: Array) -> tuple[dict[Key, Array], float]:
         assert self._spill
-        tiles, start = {}, 0
+        tiles, start, started = {}, 0, time.perf_counter()
         for key, size in sizes.items():
             shape, dtype, nbytes = self._spilled[key]
             tile = tiles[key] = buffer[start : start + nbytes].view(dtype).reshape(shape)
             self.backend.fill(tile, partial(self._spill.read, key))
             start += size
-        return tiles
+        return tiles, time.perf_counter() - started

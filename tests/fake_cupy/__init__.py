@@ -58,7 +58,9 @@ def modules(card="RTX 4090", detailed=False):
     downloads.clear()
     uploads.clear()
     ledger.reset(card, detailed)
-    device = SimpleNamespace(id=0, synchronize=lambda: None, use=lambda: None)
+    device = SimpleNamespace(
+        id=0, pci_bus_id="0000:01:00.0", synchronize=lambda: None, use=lambda: None
+    )
     pool = SimpleNamespace(
         free_bytes=lambda: 0,
         used_bytes=lambda: ledger.held,

@@ -23,6 +23,7 @@ from interp.errors import (
     NotEnoughMemoryError,
     SingularWarning,
 )
+from interp.jobs.survey import Worker
 from interp.progress import listen
 from interp.solver.layout import Resources
 from interp.tiles.matrix import TiledMatrix
@@ -153,7 +154,6 @@ def test_the_commands_take_an_address(cli, client):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"device": "cuda"}, "workers' CPUs"),
         ({"scratch": "tiles"}, "cannot be used on a Dask cluster"),
         ({"kernel": "precomputed", "gamma": "scale"}, "pass the rows"),
         ({"client": 8786}, "Client or a scheduler's address"),
@@ -208,7 +208,7 @@ model.set_params(client="unused").fit([[0], [1]], [0, 1])
 
 def test_large_fits_take_the_sparse_methods(model, monkeypatch):
     def method(gigabytes):
-        monkeypatch.setattr(Resources, "workers", [(16, gigabytes * 1e9)] * 4)
+        monkeypatch.setattr(Resources, "workers", [Worker("", 16, gigabytes * 6e8)] * 4)
         return model.plan_for_size(300_000, 50, 1).method
 
     assert method(200) == "sparse-inverse-cholesky"

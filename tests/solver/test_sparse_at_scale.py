@@ -103,7 +103,7 @@ def test_a_version_2_checkpoint_resumes(model, tmp_path):
 def test_the_workers_hold_it_all_and_then_let_go(model, method, ridge, client, monkeypatch):
     alone = model.set_params(methods=[method], ridge=ridge).fit(X, Y).report_.iterations
     # The workers are other processes, so this is only the client's loss.
-    monkeypatch.setattr(sparse.Builder, "share", None)
+    monkeypatch.setattr(sparse.Builder, "_fill", None)
     report = model.set_params(client=client).fit(X, Y).report_
     assert (report.method, report.store) == (method, "cluster")
     assert abs(report.iterations - alone) <= 2
@@ -138,8 +138,8 @@ def test_a_killed_worker_costs_its_own_share(model):
 
 def test_rows_are_dealt_by_the_threads():
     grid = Grid.of(100_000, 1920)
-    rows, spans = dealt(grid, {"a": 1, "b": 3, "c": 4}), grid.spans()
-    assert sorted(i for own in rows.values() for i in own) == list(range(len(spans)))
-    for home, expected in zip("abc", (1 / 8, 3 / 8, 1 / 2), strict=True):
+    rows, spans = dealt(grid, [1, 3, 4]), grid.spans()
+    assert sorted(i for own in rows for i in own) == list(range(len(spans)))
+    for home, expected in enumerate((1 / 8, 3 / 8, 1 / 2)):
         area = sum(spans[i].stop ** 2 - spans[i].start ** 2 for i in rows[home])
         assert area / 100_000**2 == pytest.approx(expected, rel=0.02)

@@ -20,10 +20,43 @@ def apply_formula(
     formula: Callable[..., Any], sums: Any, left: Any, right: Any, parameters: tuple[float, ...]
 ) -> Any:
     """`formula(sums, left[:, None], right, parameters)`, written over `sums`."""
-    sums, padded = np.ascontiguousarray(sums), np.ones(len(right) + LANES)
+    none = np.empty((0, 0))
+    return _applied(formula, np.ascontiguousarray(sums), none, none, left, right, parameters)
+
+
+def formula_of_squares(
+    formula: Callable[..., Any],
+    a: Any,
+    b: Any,
+    left: Any,
+    right: Any,
+    parameters: tuple[float, ...],
+) -> Any:
+    """`apply_formula` on ‖aᵢ − bⱼ‖², which never leave the registers."""
+    a, b = (np.array(rows, order="C") for rows in (a, b))
+    return _applied(formula, np.empty((len(a), len(b))), a, b, left, right, parameters)
+
+
+def _applied(
+    formula: Any, sums: Any, a: Any, b: Any, left: Any, right: Any, parameters: Any
+) -> Any:
+    padded = np.ones(len(right) + LANES)
     padded[: len(right)] = right
-    _compiled(formula)(sums, np.array(left), padded, parameters, np.ones(LANES))
+    _compiled(formula)(sums, _panels(b), a, np.array(left), padded, parameters, np.ones(LANES))
     return sums
+
+
+@jit
+def _panels(rows: Any) -> Any:
+    """For each `LANES` rows, a vector for each column. Loads that straddle cache lines are slow."""
+    count, depth = -(-len(rows) // LANES), rows.shape[1]
+    space = np.zeros(count * depth * LANES + 8)
+    start = -np.intp(space.ctypes.data) % 64 // 8
+    panels = space[start : start + count * depth * LANES].reshape(count, depth, LANES)
+    for j in range(len(rows)):
+        for k in range(depth):
+            panels[j // LANES, k, j % LANES] = rows[j, k]
+    return panels
 
 
 @cache
@@ -37,8 +70,10 @@ def _compiled(formula: Any) -> Any:
         ):
             _jitable(helper)
 
-    def apply(sums: Any, left: Any, right: Any, parameters: Any, spare: Any) -> None:
-        height, width = sums.shape
+    def apply(
+        sums: Any, panels: Any, a: Any, left: Any, right: Any, parameters: Any, spare: Any
+    ) -> None:
+        (height, width), depth = sums.shape, a.shape[1]
         whole = width - width % LANES
         for i in range(height):
             row, norm = np.intp(sums.ctypes.data) + 8 * i * width, splat(left[i], 0, 0)
@@ -47,7 +82,12 @@ def _compiled(formula: Any) -> Any:
             for j in range(0, width, LANES):
                 at = row + 8 * j if j < whole else np.intp(spare.ctypes.data)
                 norms = load(np.intp(right.ctypes.data) + 8 * j)
-                store(formula(load(at), norm, norms, parameters), at)
+                total = splat(0, 0, 0) if depth else load(at)
+                for k in range(depth):
+                    others = load(np.intp(panels.ctypes.data) + 8 * (j * depth + k * LANES))
+                    gap = others - a[i, k]
+                    total = total + gap * gap
+                store(formula(total, norm, norms, parameters), at)
             for j in range(whole, width):
                 sums[i, j] = spare[j - whole]
 

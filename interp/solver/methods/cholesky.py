@@ -16,7 +16,8 @@ from interp.solver.method import Estimate, ExactFactor, Factor, Site
 from interp.solver.refine import require_regular, require_ridge, solve_directly, solve_iteratively
 from interp.solver.system import Answer, System
 from interp.tiles.cholesky import cholesky
-from interp.tiles.cluster import ClusterMatrix, cluster_cholesky
+from interp.tiles.cluster import cluster_cholesky
+from interp.tiles.cluster_matrix import ClusterMatrix
 from interp.tiles.elimination import Elimination
 from interp.tiles.factor import CholeskyFactor
 from interp.tiles.grid import HEAD, Grid

@@ -1,6 +1,7 @@
 """The sparse method with no stored tile: each product computes K afresh, in float64."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -35,13 +36,13 @@ class MatrixFree(Vecchia):
 
     def estimate(self, space: Workspace) -> Estimate | None:
         resources, n = space.resources, space.size.n
-        if resources.backend.rates or not applies(space):
+        if resources.backend.rates or resources.cards or not applies(space):
             return None
         tile, neighbours = min(space.tile, sparse.LARGEST_TILE), neighbours_in(space)
         tiles = space.triangle_bytes(tile) // 2
         if resources.places.client:
-            layout = on_cluster(space, tile, 0)
-            no_room = layout.stored + tiles > space.cluster_bytes
+            layout = on_cluster(space, tile)
+            no_room = layout.stored + tiles > space.cluster_bytes(cards=False)
         else:
             beside = sparse.bytes_beside_tiles(n, neighbours, tile, resources.backend.workers)
             layout = space.whole(beside + space.overhead_bytes(tile))
@@ -81,9 +82,7 @@ class _MatrixFree(VecchiaFactor):
     def correction(
         self, system: System, residual: Array, goals: Array, patience: int
     ) -> tuple[Array, int]:
-        def times(vectors: Array) -> Array:
-            return self.kernel_times(system, vectors) + system.ridge_diagonal[:, None] * vectors
-
+        times = partial(replace(system, matrix=self._matrix).times, loaded=True)
         journal = self._journal(np.arange(system.size))
         return conjugate_gradients(
             times, self.apply, residual, goals, patience, system.cutoff, journal=journal

@@ -38,7 +38,7 @@ class Spatial(MatrixFree):
         held = sparse.bytes_beside_tiles(n, neighbours, 0, resources.backend.workers)
         layout = replace(space.whole(held + space.overhead_bytes(tile)), tile=tile, room=0)
         if resources.places.client:
-            layout = replace(layout, store=CLUSTER)
+            layout = replace(layout, store=CLUSTER, cards=resources.cards)
         step = step_cost(space, neighbours)
         cost = kernel.width * (_ROW_COST * n + _ITERATIONS * step) + step
         return estimate_for(space, layout, cost, step, 0)

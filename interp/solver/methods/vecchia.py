@@ -12,12 +12,12 @@ from interp.solver.checkpoint import Checkpoint
 from interp.solver.failure import FailedError, Failure
 from interp.solver.layout import Footprint, Layout, Workspace
 from interp.solver.method import Estimate, Factor, Site
-from interp.solver.places import CLUSTER, MEMORY
+from interp.solver.places import CLUSTER
 from interp.solver.refine import require_ridge, solve_iteratively
 from interp.solver.system import Answer, System
 from interp.tiles import sparse_inverse as sparse
 from interp.tiles.cluster_inverse import ClusterBuilder
-from interp.tiles.device_inverse import THIN, DeviceBuilder
+from interp.tiles.device_inverse import THIN, DeviceBuilder, batch_bytes, bytes_beside_on_gpu
 
 # It takes 15 to 100, by kernel and data.
 USUAL_ITERATIONS = 50
@@ -31,6 +31,8 @@ _DEAR_ENTRY = 700
 _GATHER_COST = 1500
 # Bytes a second from RAM to all cores.
 _RAM_SPEED = 3e10
+# For a cluster of GPUs.
+_CARD_TILE = 4096
 
 
 @dataclass(frozen=True)
@@ -54,18 +56,23 @@ class Vecchia:
             return Footprint(space.triangle_bytes(tile) // 2, beside, window)
 
         tile = min(space.tile, sparse.LARGEST_TILE)
+        group, batches = sparse.group_size_for(neighbours), columns_for(size.targets) / 16
+        width, remaking = neighbours + group, _tile_cost(space) / 4
+        # Many cores speed a whole factor up, but not this method's many passes.
+        step = batches * n * (13 * n + 60 * width + 6000 * min(batches, 8))
+        step = max(step, 2 * n**2 * resources.rate / _RAM_SPEED)
         if resources.places.client:
-            layout = on_cluster(space, tile, footprint(tile).tiles)
+            layout, tiles = on_cluster(space, tile), footprint(tile).tiles
+            held = min(max(space.cluster_bytes(layout.cards) - layout.stored, 0), tiles)
+            layout, whole = replace(layout, stored=layout.stored + int(held)), held == tiles
+            step += (tiles - held) * remaking
         else:
             layout = space.tiled(footprint, tile, fixed=False)
+            whole = not layout.spills
+            layout, step = space.shared_out(layout, footprint(layout.tile), step, remaking)
         kept = space.kept_bytes(layout) * (size.kernel.entry > _DEAR_ENTRY)
-        group, batches = sparse.group_size_for(neighbours), columns_for(size.targets) / 16
-        width = neighbours + group
-        # Many cores speed a whole factor up, but not this method's many passes.
-        transfer = space.transfer_cost(layout) or 2 * n**2 * resources.rate / _RAM_SPEED
-        step = max(batches * n * (13 * n + 60 * width + 6000 * min(batches, 8)), transfer)
         checks = 2 * ((1 - space.kept_share(kept)) * size.build_cost + 30 * batches * n**2)
-        cost = setup_cost(space, layout.spills) + USUAL_ITERATIONS * step + checks
+        cost = setup_cost(space, not whole) + USUAL_ITERATIONS * step + checks
         return estimate_for(space, layout, cost, step, kept)
 
     def factor(self, system: System, site: Site) -> Factor:
@@ -98,8 +105,11 @@ class Vecchia:
 
     def _builder(self, system: System, site: Site) -> Callable[..., sparse.Builder]:
         if system.backend.rates:
-            return partial(DeviceBuilder, _batch_bytes(site.space))
-        return ClusterBuilder if site.layout.store == CLUSTER else sparse.Builder
+            return partial(DeviceBuilder, batch_bytes(system.size, site.space.resources.budget))
+        if site.layout.store != CLUSTER:
+            return sparse.Builder
+        label = site.checkpoint.label if site.checkpoint else None
+        return partial(ClusterBuilder, label, site.space.size.fixed_bytes)
 
     def _factor(self, system: System, site: Site, inverse: sparse.SparseInverse) -> Factor:
         return VecchiaFactor(self, system, site, inverse)
@@ -111,19 +121,24 @@ def applies(space: Workspace) -> bool:
 
 def estimate_for(space: Workspace, layout: Layout, cost: float, step: float, kept: int) -> Estimate:
     """From the `cost` of one solve. Each ridge pays it again."""
-    size = space.size
+    size, resources = space.size, space.resources
+    if layout.cards:
+        gain = sum(worker.speed for worker in resources.workers) / resources.threads
+        cost, step = cost / gain, step / gain
     risk = _RISK * (_REUSE_GAIN if size.reuse else 1)
     cost = size.setup_cost + size.ridges * cost
     return Estimate(layout, cost, step, kept, risk, opens=size.n >= FEWEST_ROWS, nested=False)
 
 
-def on_cluster(space: Workspace, tile: int, tiles: int) -> Layout:
-    """The workers hold W and `tiles` bytes more, and each has the client's links."""
-    n, workers = space.size.n, space.resources.workers
+def on_cluster(space: Workspace, tile: int) -> Layout:
+    """Before any tile is kept. The workers hold W, and each has the client's links."""
+    n, workers, cards = space.size.n, space.resources.workers, space.resources.cards
+    if all(worker.card for worker in workers):
+        tile = min(_CARD_TILE, max(n // (4 * len(workers)), tile))
     links = 12 * n * sparse.landmarks_for(n)
     beside = sparse.bytes_beside_tiles(n, neighbours_in(space), tile, space.resources.threads)
     held = space.base_bytes + space.overhead_bytes(tile) + 2 * links
-    return Layout(CLUSTER, tile, held, tiles + beside + (len(workers) - 1) * links)
+    return Layout(CLUSTER, tile, held, beside + (len(workers) - 1) * links, cards=cards)
 
 
 def setup_cost(space: Workspace, remade: bool) -> float:
@@ -132,8 +147,13 @@ def setup_cost(space: Workspace, remade: bool) -> float:
     landmarks, group = sparse.landmarks_for(n), sparse.group_size_for(neighbours)
     width = neighbours + group
     blocks = n / group * width**2 * (width / 4 + 300 + remade * (size.kernel.entry + landmarks) / 2)
-    tiles = n**2 * (0.6 * landmarks + 130 + _GATHER_COST / 2 * size.stored)
-    return size.build_cost + tiles + blocks
+    return n**2 / 2 * _tile_cost(space) + blocks
+
+
+def _tile_cost(space: Workspace) -> float:
+    """Of an entry of S, on a CPU."""
+    size = space.size
+    return size.kernel.entry + 1.2 * sparse.landmarks_for(size.n) + 260 + _GATHER_COST * size.stored
 
 
 def _on_gpu(space: Workspace, rates: Rates) -> Estimate:
@@ -143,26 +163,23 @@ def _on_gpu(space: Workspace, rates: Rates) -> Estimate:
     width, columns = neighbours + group, columns_for(size.targets)
     # While blocks are made and factored, the room for making a tile is idle.
     block, scratch = min(width + group, n) ** 2, 8 * size.kernel.scratch_tiles
-    batch = max(max(_batch_bytes(space), 8 * block) + scratch * (block - space.tile**2), 0)
+    batch = max(
+        max(batch_bytes(n, space.resources.budget), 8 * block) + scratch * (block - space.tile**2),
+        0,
+    )
 
     def footprint(tile: int) -> Footprint:
-        beside = 4 * n * (5 * landmarks + 5 * width // 4) + batch
+        beside = bytes_beside_on_gpu(n, neighbours, n) + batch
         return Footprint(space.triangle_bytes(tile) // 2, beside, min(4 * n * tile, 16 * tile**2))
 
     layout, entries = space.tiled(footprint, space.tile, fixed=False), n**2 / 2
     true_entry = size.kernel.entry / rates.float64
     entry = true_entry + 64 / rates.float64 + 2 * landmarks / rates.float32 + 40 / rates.memory
-    missing, blocks = space.transfer_cost(layout) / rates.float64, n / group * width**2
-    if layout.spills:
-        needs = footprint(layout.tile)
-        room = layout.room + 2 * needs.window
-        remaking = entry * (needs.tiles - max(room, 0)) / 4
-        if remaking < missing and room >= 0:
-            layout, missing = replace(layout, store=MEMORY, stored=0, room=room, window=0), remaking
-    products = max(8 / rates.memory, 4 * columns / rates.float32)
+    products, blocks = max(8 / rates.memory, 4 * columns / rates.float32), n / group * width**2
+    costs = (seconds * rates.float64 for seconds in ((entries + n * width) * products, entry / 4))
+    layout, step = space.shared_out(layout, footprint(layout.tile), *costs)
     tiles = (n / layout.tile + 1) ** 2 / 2
-    launches = 80 + 8 * tiles * (columns > THIN)
-    step = max((entries + n * width) * products + missing, LAUNCH_SECONDS * launches)
+    step = max(step / rates.float64, LAUNCH_SECONDS * (80 + 8 * tiles * (columns > THIN)))
     gathering = 32 / rates.memory if layout.room == math.inf else entry
     seconds = (
         entries * (entry + 2 * (true_entry + 4 * columns / rates.float64 + 16 / rates.memory))
@@ -170,12 +187,8 @@ def _on_gpu(space: Workspace, rates: Rates) -> Estimate:
         + LAUNCH_SECONDS * (2000 + 50 * tiles)
         + USUAL_ITERATIONS * step
     )
-    kept = space.kept_bytes(layout) * (layout.room == math.inf and true_entry > 3 * entry / 4)
+    kept = space.kept_bytes(layout) * (true_entry > 3 * entry / 4)
     return estimate_for(space, layout, seconds * rates.float64, step * rates.float64, kept)
-
-
-def _batch_bytes(space: Workspace) -> int:
-    return min(space.resources.budget // 16, space.size.n**2, 2**31)
 
 
 def columns_for(targets: int) -> int:
@@ -185,7 +198,9 @@ def columns_for(targets: int) -> int:
 
 def neighbours_in(space: Workspace) -> int:
     resources = space.resources
-    room = space.cluster_bytes if resources.places.client else resources.budget - space.base_bytes
+    room = resources.budget - space.base_bytes
+    if resources.places.client:
+        return sparse.neighbours_for(space.size.n, space.cluster_bytes(resources.cards) / 2)
     return sparse.neighbours_for(space.size.n, room / 2)
 
 
@@ -196,6 +211,7 @@ class VecchiaFactor(Factor):
         self, method: Vecchia, system: System, site: Site, inverse: sparse.SparseInverse
     ) -> None:
         super().__init__(method, system, site.layout.store)
+        self.on_cards = site.layout.cards
         self._checkpoint: Checkpoint | None = site.checkpoint
         self._inverse, self.apply, self.head_product = inverse, inverse.solve, inverse.head_product
 
@@ -221,8 +237,8 @@ class VecchiaFactor(Factor):
             # Two rounds share the patience, and the method that comes next is certain to be
             # faster than going on to twice that.
             solution, iterations = conjugate_gradients(
-                inverse.times,
-                inverse.precondition,
+                inverse.products.times,
+                inverse.products.precondition,
                 reduced,
                 goals,
                 patience // 3,
@@ -237,10 +253,11 @@ class VecchiaFactor(Factor):
 
     def leave_checkpoint(self) -> bool:
         self._checkpoint = None
+        self._inverse.products.leave_checkpoint()
         return True
 
     def close(self) -> None:
-        self._inverse.close()
+        self._inverse.products.close()
 
     def _journal(self, rows: Array) -> Journal | None:
         return self._checkpoint.journal(rows) if self._checkpoint else None
