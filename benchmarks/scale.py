@@ -1,9 +1,6 @@
-"""Fits past the memory: in a small budget, of 120,000 images, of a long table, and on Dask."""
+"""Fits past the memory: in a small budget, of 120,000 images, and of a long table."""
 
 import argparse
-import os
-import signal
-import threading
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -49,13 +46,13 @@ def shifted(options: argparse.Namespace) -> None:
 
 def table(options: argparse.Namespace) -> None:
     n, rate = options.n or 100_000, common.isolated(common.dgemm_rate)
-    seconds = common.isolated(_fit_table, n)
+    seconds = common.isolated(_fit_table, n, 30_000 * n)
     print(f"That is {seconds * rate / (n**3 / 3):.3f} of the float64 floor at {rate:.3g} FLOP/s")
 
 
-def _fit_table(n: int) -> float:
+def _fit_table(n: int, memory: int) -> float:
     x, y = wide.table("", n, 7)
-    model = interp.InterpolatingRegressor("exponential", gamma=0.4, memory="3GB", device="cpu")
+    model = interp.InterpolatingRegressor("exponential", gamma=0.4, memory=memory, device="cpu")
     seconds, peak = common.timed(model.fit, x, y)[0], common.peak_gigabytes()
     sample = np.random.default_rng(0).permutation(n)[:500]
     fitted = np.exp(-0.4 * cdist(x[sample], x)) @ model.dual_coef_ + model.intercept_
@@ -65,44 +62,7 @@ def _fit_table(n: int) -> float:
     return seconds
 
 
-def cluster(options: argparse.Namespace) -> None:
-    from distributed import Client, LocalCluster
-
-    n = options.n or 30_000
-    x, y, _, _ = common.mnist(options.data_dir, n)
-    seconds, (expected, report) = common.timed(fits.with_interp(), x, y)
-    print(f"One process: {seconds:.1f} s\n    {report}")
-    with (
-        LocalCluster(2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as workers,
-        Client(workers) as client,
-    ):
-
-        def fit(title: str) -> float:
-            seconds, (alpha, report) = common.timed(fits.with_interp(client=client), x, y)
-            gap = np.linalg.norm(alpha - expected) / np.linalg.norm(expected)
-            print(f"{title}: {seconds:.1f} s, α differs by {gap:.1e}\n    {report}")
-            return seconds
-
-        client.run(_import_interp)
-        before = psutil.net_io_counters(pernic=True)
-        seconds = fit("Two workers")
-        moved = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
-        print(f"Sent by the workers: {sum(moved.values()) / 1e9:.3f} GB")
-        for name, now in psutil.net_io_counters(pernic=True).items():
-            if name.startswith("lo"):
-                print(f"All traffic: {(now.bytes_sent - before[name].bytes_sent) / 1e9:.3f} GB")
-
-        pids = set(client.run(os.getpid).values())
-        threading.Timer(0.4 * seconds, os.kill, (min(pids), signal.SIGKILL)).start()
-        fit(f"One killed after {0.4 * seconds:.0f} s")
-        print(f"{len(pids & set(client.run(os.getpid).values()))} of the first workers is left")
-
-
-def _import_interp() -> None:
-    import interp.estimators  # noqa: F401
-
-
-PARTS = {part.__name__: part for part in (budget, uncached, shifted, table, cluster)}
+PARTS = {part.__name__: part for part in (budget, uncached, shifted, table)}
 
 
 def main() -> None:

@@ -1,9 +1,13 @@
 """How much memory a job may take."""
 
+import ctypes
 import math
 import numbers
+import os
+import platform
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +18,8 @@ from interp.errors import InputError
 # Where each cgroup version is mounted, and its names for the limit, the use and the page cache.
 _CGROUP_V2 = ("", "memory.max", "memory.current", "inactive_file")
 _CGROUP_V1 = ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
+# From glibc's malloc.h.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 @cache
@@ -50,6 +56,35 @@ def available_host_bytes(root: Path = Path("/")) -> int:
         if (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
             limits.append(address_space - process.memory_info().vms)
     return max(min(limits), 0)
+
+
+@contextmanager
+def reusing_freed_memory() -> Iterator[None]:
+    """Dask's nanny has glibc return each freed array to the system, which then clears the next.
+
+    That takes a quarter of a worker's time, so within this block glibc has its usual limits.
+    """
+    setting = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if not setting.isdecimal() or (glibc := _glibc()) is None:
+        yield
+        return
+    glibc.mallopt(_MMAP_THRESHOLD, 2**25)
+    glibc.mallopt(_TRIM_THRESHOLD, 2**28)
+    try:
+        yield
+    finally:
+        glibc.mallopt(_MMAP_THRESHOLD, int(os.environ.get("MALLOC_MMAP_THRESHOLD_", 2**17)))
+        glibc.mallopt(_TRIM_THRESHOLD, int(setting))
+
+
+def return_freed_memory() -> None:
+    if glibc := _glibc():
+        glibc.malloc_trim(0)
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def parse_bytes(memory: int | float | str) -> int:

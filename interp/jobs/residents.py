@@ -6,7 +6,9 @@ and Dask makes the object again if it has to.
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any
 
@@ -14,13 +16,13 @@ import numpy as np
 
 from interp.backends.arrays import Array
 from interp.backends.cluster import Client, Future, cancelled_on_error, packed, submit, unpacked
-from interp.backends.threads import single_threaded_blas
 from interp.errors import require
+from interp.jobs.worker import tile_work
 
 # Takes the resident and the vectors.
 Call = Callable[[Any, Array], Array]
 
-_CONNECT_SECONDS = 2
+_CONNECT_SECONDS, _POLL_SECONDS = 2, 0.05
 
 
 class Residents:
@@ -33,9 +35,11 @@ class Residents:
         """Wait for each whose worker is not known, and yield when it is there."""
         with cancelled_on_error(self.client) as asked:
             unknown = [k for k in range(len(self.futures)) if k not in self._homes]
-            asked += [submit(self.client, _open_door, self.futures[k]) for k in unknown]
-            for k, home in zip(unknown, asked, strict=True):
-                self._homes[k] = home.result()
+            for k in unknown:
+                while not (homes := self._holders(self.futures[k])):
+                    time.sleep(_POLL_SECONDS)
+                asked.append(submit(self.client, _open_door, self.futures[k], home=homes[0]))
+                self._homes[k] = asked[-1].result()
                 yield
 
     def ask(self, calls: Sequence[tuple[Call, Array]]) -> Iterator[Array]:
@@ -45,7 +49,9 @@ class Residents:
         with cancelled_on_error(client) as tasks:
 
             def by_task(k: int) -> Future:
-                tasks.append(submit(client, _called, self.futures[k], *calls[k]))
+                # With no home, Dask would take this for a task that any worker may have.
+                home = self._homes[k]
+                tasks.append(submit(client, _called, self.futures[k], *calls[k], home=home))
                 return tasks[-1]
 
             replies = [
@@ -57,8 +63,17 @@ class Residents:
             for k, reply in enumerate(replies):
                 if (value := reply.result()) is None:
                     del self._homes[k]
+                    list(self.settle())
                     value = by_task(k).result()
                 yield value
+
+    def _holders(self, future: Future) -> list[str]:
+        """None just after a worker's death, until the client has heard of it."""
+        if error := future.exception():
+            raise error
+        if future.cancelled():
+            raise CancelledError(future.key)
+        return list(self.client.who_has([future]).get(future.key, []))
 
     async def _directly(self, k: int, call: Call, vectors: Array) -> Array | None:
         pool, home, key = self.client.rpc, self._homes[k], self.futures[k].key
@@ -76,16 +91,16 @@ class Residents:
 
 def _open_door(_: object) -> str:
     worker = require("distributed", "cluster").get_worker()
-    worker.handlers["interp_call"] = partial(_answer, worker)
+
+    async def answer(key: str, call: bytes, vectors: Array) -> Any:
+        work = partial(_called, worker.data[key], unpacked(call), vectors)
+        return _sent(await asyncio.get_running_loop().run_in_executor(worker.executor, work))
+
+    worker.handlers["interp_call"] = answer
     return str(worker.address)
 
 
-async def _answer(worker: Any, key: str, call: bytes, vectors: Array) -> Any:
-    work = partial(_called, worker.data[key], unpacked(call), vectors)
-    return _sent(await asyncio.get_running_loop().run_in_executor(worker.executor, work))
-
-
-@single_threaded_blas()
+@tile_work()
 def _called(resident: object, call: Call, vectors: Array) -> Array:
     # What arrives may be read-only, for which Numba would compile its loops anew.
     return call(resident, np.require(vectors, requirements=["C", "A", "W"]))

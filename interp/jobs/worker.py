@@ -3,8 +3,8 @@
 import os
 import threading
 import warnings
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,8 @@ from threadpoolctl import threadpool_limits
 
 from interp import progress
 from interp.backends.cluster import packed, unpacked
+from interp.backends.memory import reusing_freed_memory
+from interp.backends.threads import single_threaded_blas
 from interp.errors import InputError, require
 
 # torch's seed and a GPU's memory belong to the process. A second job can still arrive: another
@@ -73,6 +75,13 @@ def worker_threads() -> int:
     """Dask's nanny starts a worker with OMP_NUM_THREADS=1, expecting a task for each thread."""
     worker = require("distributed", "cluster").get_worker()
     return int(min(worker.state.nthreads, joblib.cpu_count()))
+
+
+@contextmanager
+def tile_work() -> Iterator[None]:
+    """The context, or the decorator, for a task that works on tiles."""
+    with single_threaded_blas(), reusing_freed_memory():
+        yield
 
 
 def run_alone(work: Parcel, shared: Parcel, marker: Path) -> Reply | None:

@@ -270,7 +270,7 @@ class Factorization:
 
     def _patience(self, factor: Factor, planner: Planner) -> int:
         fresh = factor.made_for(self.system)
-        instead = planner.after(factor.method, Failure.TOO_SLOW) if fresh else planner.first()
+        instead = planner.surely_after(factor.method) if fresh else planner.first()
         return planner.patience(factor.method, instead)
 
     def _serves(self, factor: Factor, system: System, planner: Planner) -> bool:

@@ -100,6 +100,11 @@ class Planner:
     def after(self, failed: Method, failure: Failure) -> Method | None:
         return next_method(filter(self.fits, self.estimates), failed, failure)
 
+    def surely_after(self, failed: Method) -> Method | None:
+        """What a slow method is given up for: one that is not a gamble itself, if there is one."""
+        sure = (m for m, estimate in self.estimates.items() if estimate.risk <= 1 and self.fits(m))
+        return next_method(sure, failed, Failure.TOO_SLOW)
+
     def patience(self, method: Method, instead: Method | None) -> int:
         """How many iterations with the method's factor cost as much as changing to another."""
         estimates = self.estimates

@@ -13,6 +13,7 @@ from interp.backends.cluster import cancelled_on_error, share, submit, workers
 from interp.backends.threads import Task
 from interp.errors import InputError, UndeterminedError
 from interp.jobs.survey import worker_backend
+from interp.jobs.worker import tile_work
 from interp.progress import Advance, track
 from interp.solver.factorization import Factorization
 from interp.solver.gram import Batches, Gram
@@ -68,6 +69,7 @@ def predict_on(places: Places, gram: Gram, new: Array, weights: Array, tile: int
     return np.concatenate(scores)
 
 
+@tile_work()
 def _predict_part(model: tuple[Gram, Array, int, str], new: Array) -> Array:
     gram, weights, tile, device = model
     backend = worker_backend(device, threads=1)

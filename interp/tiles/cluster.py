@@ -13,7 +13,7 @@ from interp.backends.cluster import (
     submit,
     workers,
 )
-from interp.backends.threads import single_threaded_blas
+from interp.jobs.worker import tile_work
 from interp.progress import track
 from interp.tiles.cluster_matrix import ClusterMatrix
 from interp.tiles.elimination import Elimination
@@ -65,7 +65,7 @@ class ClusterStore:
         self.futures.clear()
 
 
-@single_threaded_blas()
+@tile_work()
 def _updated(work: Callable[..., None], target: Array, *others: Array) -> Array:
     # Dask may run a task twice, so its inputs must not change.
     target = target.copy()
@@ -115,7 +115,7 @@ def cluster_cholesky(
     return CholeskyFactor(store, matrix.grid, matrix.backend)
 
 
-@single_threaded_blas()
+@tile_work()
 def _reduce_tile(
     matrix: TiledMatrix,
     steps: Elimination,
@@ -130,7 +130,7 @@ def _reduce_tile(
     return steps.reduce(matrix, key, so_far[0].copy() if so_far else None, own, pivots)
 
 
-@single_threaded_blas()
+@tile_work()
 def _factor_tile(
     matrix: TiledMatrix,
     steps: Elimination,

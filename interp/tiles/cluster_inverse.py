@@ -5,6 +5,7 @@ how each share was made, so a worker that is lost costs its own share alone.
 """
 
 import hashlib
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,8 +16,9 @@ import numpy as np
 
 from interp.backends.arrays import Array, to_host
 from interp.backends.cluster import Future, cancel, share, submit
-from interp.backends.threads import single_threaded_blas
+from interp.backends.memory import return_freed_memory
 from interp.jobs.residents import Residents
+from interp.jobs.worker import tile_work
 from interp.progress import track
 from interp.tiles.cluster_matrix import ClusterMatrix, Copy
 from interp.tiles.device_inverse import DeviceBuilder, batch_bytes, bytes_beside_on_gpu
@@ -26,7 +28,7 @@ from interp.tiles.share import Products, Share
 from interp.tiles.sparse_inverse import Builder, bytes_beside_tiles
 from interp.tiles.store import LocalStore
 
-_held_here: "weakref.WeakSet[_Held]" = weakref.WeakSet()
+_shares_here = weakref.WeakSet[Share]()
 
 
 class Label(NamedTuple):
@@ -82,7 +84,12 @@ class ClusterBuilder(Builder):
         if label is None:
             futures = self._submitted(groups, store.room)
         else:
-            numbers: Any = [*groups, self._edges, self.grid.edges, [self._neighbours, store.room > 0]]
+            numbers: Any = [
+                *groups,
+                self._edges,
+                self.grid.edges,
+                [self._neighbours, store.room > 0],
+            ]
             mark = label.problem, hashlib.sha256(np.concatenate(numbers).data).hexdigest()
             *known, futures = client.get_dataset(label.name, default=[[]])
             if tuple(known) != mark or any(each.status == "error" for each in futures):
@@ -123,39 +130,58 @@ def dealt(grid: Grid, speeds: Sequence[float]) -> list[list[int]]:
 
 
 class _Held:
-    """A share, as Dask sees it."""
+    """If Dask moves a share, as from a worker that retires, it is made anew."""
 
-    def __init__(self, share: Share) -> None:
-        self.share = share
-        _held_here.add(self)
+    def __init__(self, *recipe: Any) -> None:
+        self._recipe = recipe
+        self._share: Share | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Held, self._recipe
+
+    def __del__(self) -> None:
+        # Dask would pause a worker for memory that is free, but still counts as its own.
+        self._share = None
+        return_freed_memory()
 
     def __sizeof__(self) -> int:
         # Dask runs a task where most of its bytes are. But it would take a card's for the host's.
-        nbytes = self.share.nbytes
-        return min(nbytes, 2**30) if self.share.backend.rates else nbytes
+        if self._share is None:
+            return 0
+        return min(self._share.nbytes, 2**30 if self._share.backend.rates else sys.maxsize)
+
+    def made(self) -> Share:
+        self._share = self._share or _made(*self._recipe)
+        return self._share
 
     def product(self, vectors: Array, name: str) -> Array:
-        product: Callable[[Array], Array] = getattr(self.share, name)
-        return to_host(product(self.share.backend.asarray(vectors)).astype(np.float32))
+        product: Callable[[Array], Array] = getattr(own := self.made(), name)
+        return to_host(product(own.backend.asarray(vectors)).astype(np.float32))
 
 
-@single_threaded_blas()
-def _built(copy: Copy, arguments: tuple[Any, ...], rows: Sequence[int], room: float) -> _Held:
+@tile_work()
+def _built(*recipe: Any) -> _Held:
+    (held := _Held(*recipe)).made()
+    return held
+
+
+def _made(copy: Copy, arguments: tuple[Any, ...], rows: Sequence[int], room: float) -> Share:
     """Tiles past the `room` are made again for each product."""
     matrix, (diagonal, ridge_diagonal, tile, neighbours, *rest) = copy.matrix, arguments
     backend, n = matrix.backend, len(diagonal)
     arguments = matrix, *map(backend.asarray, (diagonal, ridge_diagonal)), tile, neighbours, *rest
     own = min(len(rows) * tile, n)
+    # There may be other shares here, of a worker that was lost or of another fit.
     if backend.rates:
-        # This may be a second share, of a worker that was lost.
         room = min(room, 0.8 * backend.available_bytes())
         batch = batch_bytes(n, backend.available_bytes())
         builder: Builder = DeviceBuilder(batch, *arguments)
         beside = bytes_beside_on_gpu(n, neighbours, own) + 2 * batch + 64 * tile**2
     else:
-        room -= sum(held.share.nbytes for held in list(_held_here))
+        room -= sum(other.nbytes for other in list(_shares_here))
         builder = Builder(*arguments)
         beside = bytes_beside_tiles(n, neighbours, 0, backend.workers, own)
     built = builder.share(LocalStore(backend, room=max(room - beside, 0)), rows)
     assert isinstance(built, Share)
-    return _Held(built)
+    _shares_here.add(built)
+    return built

@@ -11,10 +11,9 @@ import numpy as np
 from interp.backends import Backend
 from interp.backends.arrays import Array, to_host
 from interp.backends.cluster import Client, Future, share, submit
-from interp.backends.threads import single_threaded_blas
 from interp.jobs.residents import Residents
 from interp.jobs.survey import Worker, survey, worker_backend
-from interp.jobs.worker import worker_threads
+from interp.jobs.worker import tile_work, worker_threads
 from interp.progress import track
 from interp.tiles.grid import Grid
 from interp.tiles.matrix import TiledMatrix
@@ -42,6 +41,8 @@ class Copy:
 
     def band_product(self, vectors: Array, start: int, tile: int, loaded: bool) -> Array:
         """That of the triangle's rows from `start` to the vectors' last, and of their mirror."""
+        if start == len(vectors):
+            return np.zeros((0, vectors.shape[1]))
         backend, n = self.matrix.backend, self.matrix.grid.size
         tile = backend.tile_size(n) if backend.rates else min(tile, backend.tile_size(n))
         grid = Grid((0,)).grown(start, tile, merge=False).grown(len(vectors), tile, merge=False)
@@ -49,7 +50,7 @@ class Copy:
         return to_host(band)
 
 
-@single_threaded_blas()
+@tile_work()
 def _copied(source: TiledMatrix | Source) -> Copy:
     # A first block loads the compiled loops, while the client has work of its own.
     (copy := Copy(source)).matrix.entries(slice(0, 2), slice(0, 2))
@@ -106,11 +107,12 @@ class ClusterMatrix(TiledMatrix):
         return ClusterMatrix(self.copies, grid)
 
     def multiply(self, vectors: Array, loaded: bool = False) -> Array:
-        areas = np.cumsum([0, *(each.speed for each in self.copies.workers)])
-        edges = np.ceil(len(vectors) * np.sqrt(areas / areas[-1])).astype(int).tolist()
-        product = partial(
-            Copy.band_product, tile=int(np.diff(self.grid.edges).max()), loaded=loaded
-        )
+        n, tile = len(vectors), int(np.diff(self.grid.edges).max())
+        speeds = np.cumsum([0, *(each.speed for each in self.copies.workers)])
+        # Tiles on the diagonal are computed whole.
+        areas = np.arange(n + 1.0) * (np.arange(n + 1) + min(tile, self.backend.tile_size(n)))
+        edges = areas.searchsorted(areas[-1] * (speeds / speeds[-1])).tolist()
+        product = partial(Copy.band_product, tile=tile, loaded=loaded)
         calls = [(partial(product, start=low), vectors[:high]) for low, high in pairwise(edges)]
         total = np.zeros(vectors.shape)
         with track("Multiplying by K", len(calls)) as advance:

@@ -12,7 +12,7 @@ from interp.tiles.grid import Key
 from interp.tiles.grouping import Indices
 from interp.tiles.matrix import Blocks
 from interp.tiles.share import Share
-from interp.tiles.sparse_inverse import Builder, group_size_for, is_whole, landmarks_for
+from interp.tiles.sparse_inverse import Builder, group_size_for, landmarks_for
 from interp.tiles.store import LocalStore
 
 # With more columns cuBLAS is quicker, though it takes a launch for each tile.
@@ -95,7 +95,7 @@ class DeviceBuilder(Builder):
 
     def _blocks(self, store: LocalStore, rows: Indices) -> Array:
         xp = self._backend.xp
-        if is_whole(store, self.grid):
+        if 2 * len(store.resident) == len(self.grid.edges) * (len(self.grid.edges) - 1):
             return sparse.gather(store.resident, np.array(self.grid.edges), rows)
         blocks = xp.empty((*rows.shape, rows.shape[1]), np.float32)
         blocks[...] = xp.eye(rows.shape[1], dtype=np.float32)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from interp.backends import Backend
-from interp.backends.arrays import Array, chunks, like, namespace, on_gpu
+from interp.backends.arrays import Array, chunks, like, namespace, on_gpu, to_host
 from interp.progress import track
 from interp.tiles.grid import Grid, Key
 from interp.tiles.grouping import Indices, nearby_groups
@@ -32,6 +32,8 @@ LARGEST_TILE = 1920
 _GROUPING_WIDTH = 128
 # Relative to the diagonal. It keeps a narrow kernel out of the subnormal range, which is slow.
 _FLOOR = 1e-12
+# The sample that shows whether a kernel is too smooth, and the blur at which it is.
+_SAMPLE_ROWS, _SAMPLE_NEIGHBOURS, _MOST_BLUR = 96, 512, 1e-3
 
 
 def landmarks_for(n: int) -> int:
@@ -61,6 +63,10 @@ def bytes_beside_tiles(n: int, neighbours: int, tile: int, workers: int, own: in
 
 class _BreakdownError(Exception):
     """A pivot is too small for float32."""
+
+
+class TooSmoothError(Exception):
+    """Neighbours tell so much of a row that float32 loses the rest."""
 
 
 class SingularBlockError(Exception):
@@ -223,6 +229,8 @@ class Builder:
         return nearby_groups(points, min(group, tile), min(2 * group, tile), random)
 
     def build(self, store: LocalStore) -> SparseInverse:
+        if self._too_smooth():
+            raise TooSmoothError
         products = self.share(store, range(len(self.grid.spans())))
         head = self.landmarks, self.others, self.lower, self.links
         return SparseInverse(*head, products, self.kernel, self._ridge_diagonal[self.others])
@@ -231,6 +239,30 @@ class Builder:
         """Make these rows of tiles, and their groups' columns of W."""
         columns = self._columns(store, self._fill(store, rows))
         return self._share(store, self.grid, rows, columns, self._tile)
+
+    def _too_smooth(self) -> bool:
+        """Whether it is so both halfway through the order and at its end. This takes O(n) work."""
+        ends = self._edges[[len(self._edges) // 2, -1]]
+        return all(self._blur(end) > _MOST_BLUR for end in ends)
+
+    def _blur(self, end: int) -> float:
+        """By how much float32's rounding of S changes S⁻¹, relatively, at the rows before `end`."""
+        xp, start = self._backend.xp, max(end - _SAMPLE_ROWS, 0)
+        own, scores = np.arange(start, end), xp.empty(start)
+        down = self._weights[own, None]
+
+        def score(part: slice) -> None:
+            block = self._complement(own, part, self.kernel.entries(own, part), self.links)
+            block *= down * self._weights[part]
+            block *= block
+            scores[part] = (block * block).sum(axis=0)
+
+        self._backend.each(score, chunks(start, 2**16 if on_gpu(scores) else 1024))
+        rows = np.r_[np.sort(np.argsort(-to_host(scores))[:_SAMPLE_NEIGHBOURS]), own]
+        lower = xp.tril(self._exact_factor(rows))
+        entries, columns = lower[-len(own) :] @ lower.T, self._last(lower, len(own)).astype(float)
+        squares = ((columns.T @ columns) ** 2).sum() * (entries**2).sum()
+        return float(np.finfo(np.float32).eps * float(squares) ** 0.5 / len(own))
 
     def _fill(self, store: LocalStore, rows: Sequence[int]) -> dict[int, Indices]:
         """Put the tiles of S that have room in the store, and choose each group's neighbours."""
@@ -312,13 +344,13 @@ class Builder:
         addresses = np.zeros((len(edges), len(edges)), np.int64)
         for key, tile in store.resident.items():
             addresses[key] = tile.ctypes.data
+        whole = (addresses > 0).sum(axis=1) > np.arange(len(edges))
+        addresses[~whole], absent = 0, ~whole[:-1].repeat(np.diff(edges))
 
         def factor(rows: Indices) -> Array:
-            if is_whole(store, self.grid):
-                block: Array = np.empty((len(rows), len(rows)), np.float32)
-                gather_lower(addresses, edges, rows, block)
-            else:
-                block = self._afresh(rows, self._rounded, np.float32)
+            block: Array = np.empty((len(rows), len(rows)), np.float32)
+            gather_lower(addresses, edges, rows, block)
+            self._afresh(rows, np.flatnonzero(absent[rows]), self._rounded, block)
             return block if self._backend.potrf(block) else self._exact_factor(rows)
 
         return factor
@@ -326,16 +358,19 @@ class Builder:
     def _rows_of(self, group: int, neighbours: Mapping[int, Indices]) -> Indices:
         return np.concatenate([neighbours[group], np.arange(*self._edges[group : group + 2])])
 
-    def _afresh(self, rows: Indices, reduce: Callable[..., Array], dtype: type) -> Array:
-        """The lower triangle of a block of S, which `reduce` makes from that of K."""
-        block = self._backend.xp.zeros((len(rows), len(rows)), dtype)
-        for part in chunks(len(rows), SMALLEST_GROUP):
-            down, across = rows[part], rows[: part.stop]
-            block[part, : part.stop] = reduce(down, across, self.kernel.entries(down, across))
-        return block
+    def _afresh(
+        self, rows: Indices, lines: Indices, reduce: Callable[..., Array], block: Array
+    ) -> None:
+        """Fill some `lines` of a block of S up to the diagonal. `reduce` makes that from K's."""
+        for part in chunks(len(lines), SMALLEST_GROUP):
+            down, across = rows[lines[part]], rows[: lines[part][-1] + 1]
+            block[lines[part], : len(across)] = reduce(
+                down, across, self.kernel.entries(down, across)
+            )
 
     def _exact_factor(self, rows: Indices) -> Array:
-        block = self._afresh(rows, partial(self._complement, links=self.links), np.float64)
+        block = self._backend.xp.zeros((len(rows), len(rows)))
+        self._afresh(rows, np.arange(len(rows)), partial(self._complement, links=self.links), block)
         block += _FLOOR * self._scale
         _factor(self._backend, block)
         return block
@@ -360,23 +395,14 @@ class Builder:
         return coordinates
 
     def _complement(self, rows: Array, columns: Array, block: Array, links: Array) -> Array:
-        """A block of K less the landmarks' share, or some of it.
-
-        Where the rows are among the columns, they are the last."""
-        block, down = (
-            block.copy() if self._keeping else self._backend.xp.ascontiguousarray(block),
-            self.others[rows],
-        )
-        if down[-1] == self.others[columns][-1]:
-            index = np.arange(-len(down), 0)
-            block[index, index] += self._ridge_diagonal[down]
+        """A block of K at rising rows and columns, less the landmarks' share, or some of it."""
+        block = block.copy() if self._keeping else self._backend.xp.ascontiguousarray(block)
+        down, across = np.r_[rows], np.r_[columns]
+        if down[0] <= across[-1]:
+            same, i, j = np.intersect1d(down, across, assume_unique=True, return_indices=True)
+            block[i, j] += self._ridge_diagonal[self.others[same]]
         self._backend.gemm(block, links[rows], links[columns].T, -1.0)
         return block
-
-
-def is_whole(store: LocalStore, grid: Grid) -> bool:
-    """Whether every tile is in memory."""
-    return 2 * len(store.resident) == len(grid.edges) * (len(grid.edges) - 1)
 
 
 def _factor(backend: Backend, block: Array) -> None:

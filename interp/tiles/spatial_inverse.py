@@ -50,6 +50,9 @@ class SpatialBuilder(Builder):
         self._levels = np.cumsum([0, *map(len, levels)])
         return [group for level in levels for group in halved(points, level, size, random)]
 
+    def _too_smooth(self) -> bool:
+        return False
+
     def _fill(self, store: LocalStore, rows: Sequence[int]) -> dict[int, Indices]:
         points, edges, neighbours = self._points[self.others], self._edges, {}
         trees = {end: KDTree(points[:end]) for end in self._levels[1:]}

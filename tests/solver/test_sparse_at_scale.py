@@ -4,14 +4,17 @@ import os
 import shutil
 import signal
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from interp.backends.cluster import connect
+from interp.jobs.survey import survey
 from interp.progress import listen
 from interp.tiles import sparse_inverse as sparse
-from interp.tiles.cluster_inverse import dealt
+from interp.tiles.cluster_inverse import ClusterShares, dealt
 from interp.tiles.grid import Grid
 from tests.cluster import local_client
 from tests.reference import assert_close, cloud, interrupting, plain_regressor, rbf
@@ -119,6 +122,68 @@ def test_a_stopped_client_frees_the_workers_and_goes_on(model, client, tmp_path)
     assert_close(model.dual_coef_, ALPHA, 1e-7)
 
 
+def tasks_done(client, name):
+    story = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.transition_log))
+    return sum(name in str(t[0]) and t[1:3] == ("processing", "memory") for t in story)
+
+
+@pytest.mark.parametrize("reachable", [True, False])
+def test_vectors_pass_the_scheduler_only_if_they_must(model, client, reachable, monkeypatch):
+    connect, homes = client.rpc.connect, set(client.nthreads())
+
+    async def firewall(address, **options):
+        if address in homes and not reachable:
+            raise OSError("no route")
+        return await connect(address, **options)
+
+    monkeypatch.setattr(client.rpc, "connect", firewall)
+    before = tasks_done(client, "called")
+    assert_close(model.set_params(client=client).fit(X, Y).dual_coef_, ALPHA, 1e-7)
+    assert (tasks_done(client, "called") == before) == reachable
+
+
+def test_workers_without_room_make_their_tiles_again(model, client, monkeypatch):
+    held = []
+
+    def tiles():
+        from interp.tiles.cluster_inverse import _shares_here
+
+        return sum(each.store.nbytes for each in _shares_here)
+
+    def listener(label, _):
+        if label == "Refining":
+            held.append(sum(client.run(tiles).values()))
+        return nullcontext(abs)
+
+    with listen(listener):
+        model.set_params(client=client).fit(X, Y)
+        eventually(lambda: not any(client.run(tiles).values()))
+        small = [replace(worker, memory=10**6) for worker in survey(client, "cpu")]
+        monkeypatch.setattr("interp.tiles.cluster_matrix.survey", lambda *_: small)
+        assert_close(model.fit(X, Y).dual_coef_, ALPHA, 1e-7)
+    assert held[0] > 2 * 860**2 > 10**6 > held[-1]
+
+
+@pytest.mark.parametrize("ridge", [0, 0.01])
+def test_the_workers_keep_their_shares_for_a_killed_client(model, client, ridge, tmp_path):
+    model.set_params(client=client.scheduler.address, checkpoint=tmp_path)
+    with pytest.MonkeyPatch.context() as dead:
+        # A killed process cleans nothing up, and then its connection closes.
+        dead.setattr(ClusterShares, "close", lambda _: None)
+        stop(model, 10)
+        connect(model.client).close()
+    assert client.list_datasets() == (f"interp-checkpoint {tmp_path}",)
+    built = tasks_done(client, "built")
+    for path in tmp_path.iterdir() if ridge else ():
+        path.unlink()
+    model.set_params(ridge=ridge, keep_factor=True).fit(X, Y)
+    assert tasks_done(client, "built") - built == (2 if ridge else 0)
+    assert_close(model.dual_coef_, np.linalg.solve(K + ridge * np.eye(len(K)), Y), 1e-7)
+    assert not client.list_datasets()
+    model.set_params(keep_factor=False).fit(X, Y)
+    eventually(lambda: not any(shares_held(client)))
+
+
 def test_a_killed_worker_costs_its_own_share(model):
     with local_client() as client:
         victim, count = min(client.run(os.getpid).values()), []
@@ -130,9 +195,22 @@ def test_a_killed_worker_costs_its_own_share(model):
 
         with listen(lambda label, _: nullcontext(advance if label == "Refining" else print)):
             model.set_params(client=client).fit(X, Y)
-        story = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.transition_log))
+        assert tasks_done(client, "built") == 3
     assert list(map(len, count[4])) == [1, 1]
-    assert sum("built" in str(t[0]) and t[1:3] == ("processing", "memory") for t in story) == 3
+    assert_close(model.dual_coef_, ALPHA, 1e-7)
+
+
+def test_a_worker_may_retire_in_the_middle(model):
+    with local_client() as client:
+        passes = []
+
+        def advance(_):
+            passes.append(1)
+            if len(passes) == 5:
+                assert client.retire_workers([min(client.nthreads())])
+
+        with listen(lambda label, _: nullcontext(advance if label == "Refining" else abs)):
+            model.set_params(client=client).fit(X, Y)
     assert_close(model.dual_coef_, ALPHA, 1e-7)
 
 

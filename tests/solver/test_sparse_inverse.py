@@ -9,7 +9,8 @@ from sklearn.datasets import load_digits
 
 import interp
 from interp import backends
-from interp.errors import NotPositiveSemidefiniteError, SingularWarning
+from interp.errors import NoMethodError, NotPositiveSemidefiniteError, SingularWarning
+from interp.progress import listen
 from interp.solver.methods import METHODS, vecchia
 from interp.solver.methods.vecchia import Vecchia
 from interp.solver.places import Places
@@ -22,6 +23,7 @@ from interp.tiles.store import LocalStore
 from tests.reference import (
     assert_close,
     cloud,
+    interrupting,
     peak_bytes,
     plain_regressor,
     planner_for,
@@ -100,6 +102,17 @@ def test_a_hard_problem_moves_on_to_a_whole_factor(sparse_first):
     assert residual(rbf(x, x, 0.3), model.dual_coef_, y) <= 1e-9
 
 
+@pytest.mark.parametrize("method", [SPARSE, MATRIX_FREE])
+def test_a_kernel_that_is_too_smooth_is_found_before_any_tile_is_made(method):
+    x, y = cloud(3000, 5, targets=1)
+    model = plain_regressor(gamma=0.2, device="cpu", methods=[method])
+    with listen(interrupting("Building K", 1, AssertionError)):
+        with pytest.raises(NoMethodError, match="too slowly"):
+            model.fit(x, y)
+        with pytest.raises(AssertionError):
+            model.set_params(ridge=1e-3).fit(x, y)
+
+
 def changed_along_one_direction(eigenvalue):
     """No small block of this shows that anything is wrong."""
     values, vectors = np.linalg.eigh(K + np.eye(900))
@@ -138,6 +151,7 @@ def test_beyond_memory_it_keeps_to_the_budget_and_gives_the_same(
 def test_without_room_or_disk_it_stores_no_tile(sparse_first, monkeypatch, ridge):
     monkeypatch.setattr(vecchia, "FEWEST_ROWS", 0)
     monkeypatch.setattr(Places, "free_disk", lambda *_: 0)
+    monkeypatch.setitem(METHODS, SPARSE, Vecchia())
     (x, y), budget = cloud(3000, 4, targets=1), 3000**2
     model = plain_regressor("exponential", gamma=1.0, ridge=ridge, device="cpu", memory=budget)
     plan = model.fit(x, y).plan(x, y)

@@ -12,10 +12,11 @@ from interp import backends
 from interp.errors import NotEnoughMemoryError
 from interp.kernels import RBF, Exponential, Linear, Matern
 from interp.progress import listen
+from interp.solver.failure import Failure
 from interp.tiles import sparse_inverse, spatial_inverse
-from tests.reference import assert_close, interrupting, plain_regressor
+from tests.reference import assert_close, interrupting, plain_regressor, planner_for
 
-SPATIAL = "sparse-inverse-spatial"
+SPARSE, SPATIAL = "sparse-inverse-cholesky", "sparse-inverse-spatial"
 
 
 @pytest.fixture(autouse=True)
@@ -84,6 +85,14 @@ def test_the_plan_takes_it_for_distances_in_few_dimensions(monkeypatch):
 
     assert method(Matern(), 2) == method(Exponential().on([0, 1, 2]), 9) == SPATIAL
     assert SPATIAL not in (method(Matern(), 7), method(Matern() + Linear(), 2))
+
+
+def test_it_follows_the_sparse_method_on_more_columns_but_does_not_hurry_it(monkeypatch):
+    monkeypatch.setattr(backends.CpuBackend, "float64_rate", lambda self: 1e11)
+    planner = planner_for(200_000, 6, 10**12)
+    first = planner.first()
+    assert (first.name, planner.after(first, Failure.TOO_SLOW).name) == (SPARSE, SPATIAL)
+    assert planner.surely_after(first).name == "cholesky-float32"
 
 
 def test_a_singular_k_without_room_is_refused_with_a_ridge_that_serves(monkeypatch):

@@ -22,10 +22,13 @@ def add_scores(tile: Any, down: Any, across: Any, groups: Any, scores: Any) -> N
 
 @jit
 def gather_lower(addresses: Any, edges: Any, rows: Any, block: Any) -> None:
-    """Fill the lower triangle for these rising rows. Tile (i, j) is at addresses[i, j]."""
+    """Fill the lower triangle for these rising rows. Tile (i, j) is at addresses[i, j].
+
+    A row of tiles whose addresses are zero is left out.
+    """
     starts = np.searchsorted(rows, edges)
     for i in range(len(edges) - 1):
-        for j in range(i + 1):
+        for j in range(i + 1 if addresses[i, 0] else 0):
             shape = edges[i + 1] - edges[i], edges[j + 1] - edges[j]
             tile = carray(_floats(addresses[i, j]), shape)
             columns = (rows[starts[j] : starts[j + 1]] - edges[j]).astype(np.uint32)

@@ -1,4 +1,4 @@
-"""The matrix-free method for a kernel of distances in up to three dimensions."""
+"""The matrix-free method for a kernel of distances in few dimensions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,14 +8,16 @@ from interp.solver.failure import Failure
 from interp.solver.layout import Workspace
 from interp.solver.method import Estimate, Site
 from interp.solver.methods.matrix_free import MatrixFree, step_cost
-from interp.solver.methods.vecchia import applies, estimate_for
+from interp.solver.methods.vecchia import USUAL_ITERATIONS, applies, estimate_for
 from interp.solver.places import CLUSTER
 from interp.solver.system import System
 from interp.tiles import sparse_inverse as sparse
 from interp.tiles.spatial_inverse import SpatialBuilder
 
 # In more, a point needs so many neighbours that their correlations choose them better.
-_MOST_DIMENSIONS = 3
+_FIRST_CHOICE = 3
+# Up to here it takes over where float32 was too coarse.
+_MOST_DIMENSIONS = 8
 # For each dimension: the iterations, and the set-up's cost for a row.
 _ITERATIONS, _ROW_COST = 3, 3e6
 
@@ -40,8 +42,11 @@ class Spatial(MatrixFree):
         if resources.places.client:
             layout = replace(layout, store=CLUSTER, cards=resources.cards)
         step = step_cost(space, neighbours)
-        cost = kernel.width * (_ROW_COST * n + _ITERATIONS * step) + step
-        return estimate_for(space, layout, cost, step, 0)
+        first = kernel.width <= _FIRST_CHOICE
+        iterations = _ITERATIONS * kernel.width if first else USUAL_ITERATIONS
+        cost = kernel.width * _ROW_COST * n + (iterations + 1) * step
+        estimate = estimate_for(space, layout, cost, step, 0)
+        return replace(estimate, opens=first and estimate.opens)
 
     def _neighbours(self, space: Workspace) -> int:
         return sparse.FEWEST_NEIGHBOURS

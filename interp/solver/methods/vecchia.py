@@ -96,6 +96,8 @@ class Vecchia:
             )
         except sparse.SingularBlockError:
             raise FailedError(Failure.SINGULAR) from None
+        except sparse.TooSmoothError:
+            raise FailedError(Failure.TOO_SLOW) from None
         if inverse is None:
             raise FailedError(Failure.BREAKDOWN)
         return self._factor(system, site, inverse)

@@ -1,0 +1,92 @@
+"""Tiles of the sparse method that are kept, read from the disk, or made again."""
+
+import threading
+
+import numpy as np
+import pytest
+
+from interp import backends
+from interp.solver.places import Places
+from interp.tiles import sparse_inverse as sparse
+from interp.tiles.grid import Grid
+from interp.tiles.matrix import TiledMatrix
+from interp.tiles.spill import HostSpill
+from interp.tiles.store import LocalStore
+from tests.reference import assert_close, planner_for
+from tests.solver.test_sparse_inverse import SPARSE, K, sparse_first  # noqa: F401
+
+RIDGES, VECTORS = np.linspace(0, 1, 900), np.random.default_rng(0).standard_normal((860, 3))
+TILES = 2 * 860 * (860 + 150)
+
+
+class Clock:
+    """Reading a byte takes `read` seconds, and computing an entry four."""
+
+    def __init__(self, monkeypatch, read):
+        self.read, self.bytes_read, self.entries = read, 0, 0
+        monkeypatch.setattr("time.perf_counter", self)
+
+    def __call__(self):
+
+        moving = threading.current_thread().name.startswith("interp-mover")
+        return self.read * self.bytes_read if moving else 4.0 * self.entries
+
+
+def inverse_with(room=np.inf, spill_room=0, clock=None):
+    backend, spill = backends.CpuBackend(2), HostSpill()
+
+    def entries(rows, columns):
+        if clock:
+            clock.entries += len(rows) * len(columns)
+        return K[np.ix_(rows, columns)]
+
+    def read(key, out):
+        if clock:
+            clock.bytes_read += out.nbytes
+        out[...] = HostSpill.read(spill, key)
+
+    spill.read = read
+    store = LocalStore(backend, spill, room, 2**17, spill_room)
+    matrix = TiledMatrix(entries, Grid.of(900, 150), backend)
+    return sparse.sparse_inverse(matrix, K.diagonal(), RIDGES, store, 150, 80), store, spill
+
+
+@pytest.mark.parametrize(("kept", "spilled"), [(0, 0), (0.3, 0), (0.3, 0.4), (0.8, 1), (0, 1)])
+def test_every_mix_gives_the_same_products(sparse_first, kept, spilled):  # noqa: F811
+    whole, _, _ = inverse_with()
+    mixed, store, spill = inverse_with(kept * TILES, spilled * TILES)
+    assert store.nbytes == pytest.approx(kept * TILES, abs=0.06 * TILES)
+    written = sum(entry.nbytes for entry in spill.entries.values())
+    assert written == pytest.approx(min(spilled, 1 - kept) * TILES, abs=0.1 * TILES)
+    for _ in range(3):
+        assert np.array_equal(mixed.products.times(VECTORS), whole.products.times(VECTORS))
+    assert_close(mixed.products.precondition(VECTORS), whole.products.precondition(VECTORS), 1e-4)
+    rows = mixed.others
+    complement = (K + np.diag(RIDGES))[np.ix_(rows, rows)] - mixed.links @ mixed.links.T
+    assert_close(mixed.products.times(VECTORS), complement @ VECTORS, 1e-5)
+
+
+@pytest.mark.parametrize("read", [0.25, 1, 4])
+def test_the_disk_and_the_cores_come_to_finish_together(sparse_first, monkeypatch, read):  # noqa: F811
+    clock = Clock(monkeypatch, 1 / read)
+    inverse, _, spill = inverse_with(0, np.inf, clock)
+    for clock.read in (1 / read, read):
+        for _ in range(4):
+            before = clock.bytes_read
+            inverse.products.times(VECTORS)
+    share = (clock.bytes_read - before) / sum(entry.nbytes for entry in spill.entries.values())
+    assert share == pytest.approx(1 / (1 + read), abs=0.08)
+
+
+def test_the_plan_spills_only_what_is_worth_it_and_has_room(monkeypatch):
+    monkeypatch.setattr(backends.CpuBackend, "float64_rate", lambda self: 1e11)
+    monkeypatch.setattr("interp.backends.cpu.cores", lambda: 2)
+
+    def plan(memory, disk):
+        monkeypatch.setattr(Places, "free_disk", lambda *_: disk)
+        plan = planner_for(100_000, 784, int(memory * 1e9)).plan()
+        return plan.method, plan.store, round(plan.stored_bytes / 1e9)
+
+    assert plan(12, 10**12)[:2] == (SPARSE, "disk")
+    assert plan(12, 8 * 10**9) == (SPARSE, "disk", 8)
+    assert plan(18, 0) == (SPARSE, "memory", 0)
