@@ -258,7 +258,8 @@ class Builder:
             scores[part] = (block * block).sum(axis=0)
 
         self._backend.each(score, chunks(start, 2**16 if on_gpu(scores) else 1024))
-        rows = np.r_[np.sort(np.argsort(-to_host(scores))[:_SAMPLE_NEIGHBOURS]), own]
+        count = min(_SAMPLE_NEIGHBOURS, self._neighbours)
+        rows = np.r_[np.sort(np.argsort(-to_host(scores))[:count]), own]
         lower = xp.tril(self._exact_factor(rows))
         entries, columns = lower[-len(own) :] @ lower.T, self._last(lower, len(own)).astype(float)
         squares = ((columns.T @ columns) ** 2).sum() * (entries**2).sum()
