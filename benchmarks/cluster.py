@@ -90,7 +90,7 @@ def kills(runs: Fits) -> None:
         doomed = spawn.Process(target=_fit_and_die, args=(runs.options, parameters))
         doomed.start()
         doomed.join()
-        runs.fit("After the client's death", **parameters)
+        runs.fit("After the client's death", client=client, checkpoint=folder)
         print(f"    {(made := _shares_made(client))} shares were made by the two clients")
         victim = min(client.run(os.getpid).values())
         runs.fit("A worker killed", lambda: os.kill(victim, signal.SIGKILL), client=client)

@@ -25,9 +25,8 @@ def test_a_job_too_large_is_refused_before_anything_is_allocated(device):
     def fit():
         with pytest.raises(NotEnoughMemoryError, match=r"needs 8(\.\d+)? TB \(8,0[\d,]+ bytes\)"):
             plain_regressor(device=device, methods=["cholesky-float32"]).fit(x, x[:, 0])
-        # A CPU can do without tiles.
-        needs = r"needs 1\d\.?\d* GB" if device == "cpu" else "needs 8 TB"
-        with pytest.raises(NotEnoughMemoryError, match=needs):
+        # The sparse methods can do without tiles.
+        with pytest.raises(NotEnoughMemoryError, match=r"needs [1-3]\d\.?\d* GB"):
             plain_regressor(device=device, memory="4GB").fit(x, x[:, 0])
 
     assert peak_bytes(fit) < 3 * x.nbytes
