@@ -21,7 +21,7 @@ _TILE_OVERHEAD = 3000
 # Bytes a second to a GPU, from the system's file cache, and from a disk.
 _HOST_SPEED, _CACHE_SPEED, _DISK_SPEED = 1e10, 3e9, 1.2e9
 # Tiles that could be made again are spilled if that leaves less than this share of the time.
-_WORTH_SPILLING = 0.8
+_WORTH_SPILLING = 0.65
 
 
 def budget_for(backend: Backend, memory: int | str | None, held: int = 0) -> int:
@@ -203,8 +203,11 @@ class Workspace:
         missing, room = needs.tiles - max(layout.room, 0), layout.room + 2 * layout.window
         stored = min(layout.stored, self.resources.free_disk if layout.store == DISK else math.inf)
         reading = self.transfer_cost(layout) / layout.stored
-        read = min((product + missing * remaking) / (remaking + reading), missing, stored)
-        mixed = max(read * reading, product + (missing - read) * remaking)
+        # From the system's cache, it is one of the cores that copies.
+        on_core = self.resources.backend.name == "cpu" and self.cached(layout)
+        saving = remaking - on_core * reading / self.resources.backend.workers
+        read = min((product + missing * remaking) / (saving + reading), missing, stored)
+        mixed = max(read * reading, product + missing * remaking - read * saving)
         unspilled = product + max(needs.tiles - max(room, 0), 0) * remaking
         if mixed < _WORTH_SPILLING * unspilled:
             return replace(layout, stored=int(stored)), mixed
@@ -215,10 +218,14 @@ class Workspace:
         """Of reading the spilled tiles once."""
         if not layout.spills:
             return 0.0
+        disk = _CACHE_SPEED if self.cached(layout) else _DISK_SPEED
+        return layout.stored * self.resources.rate / (_HOST_SPEED if layout.store == HOST else disk)
+
+    def cached(self, layout: Layout) -> bool:
+        """Whether the system has the RAM to keep the scratch file there too."""
         resources = self.resources
-        cached = resources.budget + layout.stored <= resources.free_ram
-        speed = _HOST_SPEED if layout.store == HOST else _CACHE_SPEED if cached else _DISK_SPEED
-        return layout.stored * resources.rate / speed
+        taken = resources.budget if resources.backend.name == "cpu" else 0
+        return taken + layout.stored <= resources.free_ram / _SAFE_SHARE
 
     def _spilled(self, needs: Footprint, tile: int) -> Layout:
         resources = self.resources

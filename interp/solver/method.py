@@ -57,7 +57,8 @@ class Site:
         """An empty store for the layout's tiles."""
         layout, resources = self.layout, self.space.resources
         if spill is None and layout.spills:
-            spill = HostSpill() if layout.store == HOST else scratch_spill(resources.places.folder)
+            folder, cached = resources.places.folder, self.space.cached(layout)
+            spill = HostSpill() if layout.store == HOST else scratch_spill(folder, cached)
         return LocalStore(resources.backend, spill, layout.room, layout.window, layout.stored)
 
 

@@ -62,12 +62,15 @@ class Share:
         grid: Grid,
         rows: Sequence[int],
         columns: Any,
-        remake: Callable[[int, int], Array],
+        afresh: Callable[[Blocks, Blocks, Key], None],
     ) -> None:
-        self.store, self.grid, self.columns, self._remake = store, grid, columns, remake
+        """`afresh` adds the product of a tile that is not at hand."""
+        self.store, self.grid, self.columns, self._afresh = store, grid, columns, afresh
         self._rows, self.backend = rows, store.backend
         # The spilled bytes that are made again all the same, as the cores would wait for them.
         self._unread = 0.0
+        # The seconds that this takes for a byte.
+        self._remaking = 0.0
 
     @property
     def nbytes(self) -> int:
@@ -107,20 +110,25 @@ class Share:
     def _spilled(self) -> dict[Key, int]:
         return {key: size for key, size in self._sizes.items() if self.store.spilled(key)}
 
-    @cached_property
-    def _remaking(self) -> float:
-        """Seconds for a byte, with all cores at work."""
-        keys, started = list(self._spilled)[-self.backend.workers :], time.perf_counter()
-        self.backend.each(lambda key: self._remake(*key), keys)
-        self.backend.synchronize()
-        return (time.perf_counter() - started) / sum(self._spilled[key] for key in keys)
+    def _time_remaking(self, vectors: Array) -> float:
+        keys, seconds = list(self._spilled)[-2 * self.backend.workers :], []
+        # The first time may load a compiled loop.
+        for _ in range(2):
+            product, started = LaneProduct(self.backend, self.grid, vectors), time.perf_counter()
+            product.add(keys, self._afresh)
+            self.backend.synchronize()
+            seconds.append(time.perf_counter() - started)
+        return min(seconds) / sum(self._spilled[key] for key in keys)
 
     def _times(self, vectors: Array, keys: Sequence[Key]) -> Array:
         product = LaneProduct(self.backend, self.grid, vectors)
         unread = evenly_spread(self._spilled, self._unread)
 
         def add(tiles: Tiles, totals: Blocks, blocks: Blocks, key: Key) -> None:
-            self._add(tiles[key] if key in tiles else self._remake(*key), totals, blocks, key)
+            if key in tiles:
+                self._add(tiles[key], totals, blocks, key)
+            else:
+                self._afresh(totals, blocks, key)
 
         pace = self.store.visit(
             keys,
@@ -131,6 +139,7 @@ class Share:
             # Move bytes to the side that finished first, until both would finish together.
             reading = pace.reading / max(spilled - sum(self._spilled[key] for key in unread), 1)
             if pace.reading > pace.working or self._unread:
+                self._remaking = self._remaking or self._time_remaking(vectors)
                 moved = (pace.reading - pace.working) / (reading + self._remaking)
                 self._unread = min(max(self._unread + moved, 0), spilled)
         return product.total()

@@ -19,7 +19,7 @@ from interp.backends.arrays import Array, chunks, like, namespace, on_gpu, to_ho
 from interp.progress import track
 from interp.tiles.grid import Grid, Key
 from interp.tiles.grouping import Indices, nearby_groups
-from interp.tiles.matrix import TiledMatrix
+from interp.tiles.matrix import Blocks, TiledMatrix
 from interp.tiles.share import Products, Share, evenly_spread, tile_bytes
 from interp.tiles.store import LocalStore
 
@@ -171,6 +171,9 @@ def sparse_inverse(
 
 class Builder:
     _share: Callable[..., Share] = Share
+    # While tiles are made: the links along their chief axes, and along the others.
+    _head: Array
+    _tail: Array
 
     def __init__(
         self,
@@ -238,7 +241,19 @@ class Builder:
     def share(self, store: LocalStore, rows: Sequence[int]) -> Products:
         """Make these rows of tiles, and their groups' columns of W."""
         columns = self._columns(store, self._fill(store, rows))
-        return self._share(store, self.grid, rows, columns, self._tile)
+        self._head = self._tail = None
+        return self._share(store, self.grid, rows, columns, self._add_afresh)
+
+    def _add_afresh(self, totals: Blocks, blocks: Blocks, key: Key) -> None:
+        """The landmarks' share comes off the product, which is far less work than off the tile."""
+        spans, wide = self.kernel.spans, {k: blocks[k].astype(np.float64) for k in key}
+        self.kernel.adder(wide[key[0]], loaded=True)(totals, wide, key)
+        for i, j in dict.fromkeys([key, key[::-1]]):
+            self._backend.gemm(
+                totals[i], self.links[spans[i]], self.links[spans[j]].T @ wide[j], -1.0
+            )
+            if i == j:
+                totals[i][...] += self._ridge_diagonal[self.others[spans[i]], None] * wide[i]
 
     def _too_smooth(self) -> bool:
         """Whether it is so both halfway through the order and at its end. This takes O(n) work."""
@@ -247,7 +262,7 @@ class Builder:
 
     def _blur(self, end: int) -> float:
         """By how much float32's rounding of S changes S⁻¹, relatively, at the rows before `end`."""
-        xp, start = self._backend.xp, max(end - _SAMPLE_ROWS, 0)
+        xp, start = self._backend.xp, max(end - min(_SAMPLE_ROWS, SMALLEST_GROUP), 0)
         own, scores = np.arange(start, end), xp.empty(start)
         down = self._weights[own, None]
 

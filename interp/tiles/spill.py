@@ -1,6 +1,8 @@
 """Places for tiles that do not fit in the device's memory: the host's RAM, or a file."""
 
 import errno
+import mmap
+import os
 import tempfile
 import weakref
 from abc import ABC, abstractmethod
@@ -15,6 +17,11 @@ from numpy.typing import NDArray
 from interp.backends.memory import format_bytes
 from interp.errors import DiskError, NotEnoughDiskError
 from interp.tiles.grid import Key
+
+# A read that passes the system's cache by has its place and its length in multiples of this.
+PAGE = 4096
+# Smaller tiles gain more from the system's reading ahead.
+_WORTH_DIRECT = 2**21
 
 
 class Entry(NamedTuple):
@@ -104,11 +111,40 @@ class FileSpill(SpillStore):
         self._list(key, tile)
 
 
-def scratch_spill(folder: Path) -> FileSpill:
+class DirectSpill(FileSpill):
+    """For more tiles than the system can cache. Copying them through it would take a core."""
+
+    def read(self, key: Key, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        if out is not None and out.ctypes.data % PAGE == 0 and out.nbytes >= _WORTH_DIRECT:
+            # Some file systems refuse. Any other error comes again in the plain way.
+            with suppress(OSError):
+                if self._read_directly(out.reshape(-1).view(np.uint8), self._offsets[key]):
+                    return out
+        return super().read(key, out)
+
+    def _read_directly(self, out: NDArray[np.uint8], offset: int) -> bool:
+        import fcntl
+
+        file, whole = self._file.fileno(), len(out) // PAGE * PAGE
+        last, flags = mmap.mmap(-1, PAGE), fcntl.fcntl(file, fcntl.F_GETFL)
+        fcntl.fcntl(file, fcntl.F_SETFL, flags | os.O_DIRECT)
+        try:
+            count = os.preadv(file, [out[:whole].data, last], offset)
+        finally:
+            fcntl.fcntl(file, fcntl.F_SETFL, flags)
+        out[whole:] = np.frombuffer(last[: len(out) - whole], np.uint8)
+        return count >= len(out)
+
+    def _header(self, key: Key, tile: NDArray[Any]) -> bytes:
+        return bytes(-self._end % PAGE)
+
+
+def scratch_spill(folder: Path, cached: bool) -> FileSpill:
     """The file has no name, so the system removes it however the process ends."""
+    kind = FileSpill if cached or not hasattr(os, "O_DIRECT") else DirectSpill
     with disk_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        return FileSpill(tempfile.TemporaryFile(dir=folder, prefix="interp-"), folder)
+        return kind(tempfile.TemporaryFile(dir=folder, prefix="interp-"), folder)
 
 
 def _close_quietly(file: IO[bytes]) -> None:

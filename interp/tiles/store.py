@@ -15,13 +15,10 @@ from interp.backends.arrays import Array, to_host
 from interp.backends.base import product_cost
 from interp.backends.threads import Task
 from interp.tiles.grid import Key
-from interp.tiles.spill import SpillStore
+from interp.tiles.spill import PAGE, SpillStore
 
 Item = TypeVar("Item")
 Tiles = Mapping[Key, Array]
-
-# Each tile in a buffer starts at a multiple of this many bytes.
-_ALIGNMENT = 64
 
 
 class Update(NamedTuple):
@@ -126,9 +123,9 @@ class LocalStore:
             return Pace()
         runs = self._runs(items, keys_of)
         size = max((sum(sizes.values()) for _, sizes in runs), default=0)
-        if not self._buffers or len(self._buffers[0]) < size:
+        if not self._buffers or len(self._buffers[0]) < size + PAGE:
             self._buffers.clear()
-            self._buffers += [self.backend.xp.empty(size, np.uint8) for _ in range(2)]
+            self._buffers += [self.backend.xp.empty(size + PAGE, np.uint8) for _ in range(2)]
         # The new buffers may be memory that queued arithmetic still uses.
         self.backend.synchronize()
         coming = self._mover.submit(self._fetch, runs[0][1], self._buffers[0])
@@ -198,7 +195,7 @@ class LocalStore:
         used = 0
         for item in items:
             sizes = {
-                key: -(-self._spilled[key].nbytes // _ALIGNMENT) * _ALIGNMENT
+                key: _padded(self._spilled[key].nbytes)
                 for key in keys_of(item)
                 if key in self._spilled and key not in self.resident
             }
@@ -212,10 +209,17 @@ class LocalStore:
 
     def _fetch(self, sizes: dict[Key, int], buffer: Array) -> tuple[dict[Key, Array], float]:
         assert self._spill
-        tiles, start, started = {}, 0, time.perf_counter()
+        start = -buffer.ctypes.data % PAGE if isinstance(buffer, np.ndarray) else 0
+        tiles, started = {}, time.perf_counter()
         for key, size in sizes.items():
             shape, dtype, nbytes = self._spilled[key]
             tile = tiles[key] = buffer[start : start + nbytes].view(dtype).reshape(shape)
             self.backend.fill(tile, partial(self._spill.read, key))
             start += size
         return tiles, time.perf_counter() - started
+
+
+def _padded(nbytes: int) -> int:
+    """Each tile in a buffer starts on a cache line, and after large ones on a page."""
+    step = PAGE if nbytes > 64 * PAGE else 64
+    return -(-nbytes // step) * step

@@ -78,7 +78,7 @@ def test_a_streamed_factor_is_the_resident_one_to_the_last_bit(device, precision
     matrix = TiledMatrix(lambda down, across: whole[down, across], Grid.of(n, 37), backend)
     steps = Elimination(backend.xp.zeros(n), precision, 1.0)
     row = steps.row_bytes(matrix, len(matrix.spans) - 2)
-    store = LocalStore(backend, spill.scratch_spill(tmp_path), rows * row, row)
+    store = LocalStore(backend, spill.scratch_spill(tmp_path, True), rows * row, row)
     streamed, resident = cholesky(matrix, steps, store), cholesky(matrix, steps)
     assert not store.all_resident
     for size in (n, 200, 20):
@@ -110,7 +110,7 @@ def test_the_budget_and_the_planned_disk_space_hold(tmp_path, monkeypatch):
 
 
 def test_reading_overlaps_the_arithmetic(tmp_path):
-    shelf, reads = spill.scratch_spill(tmp_path), [threading.Event() for _ in range(4)]
+    shelf, reads = spill.scratch_spill(tmp_path, True), [threading.Event() for _ in range(4)]
     store = LocalStore(backends.select("cpu"), shelf, 0, 64)
     for i in range(4):
         store.add((i, 0), np.full((2, 4), float(i)), stays=False)

@@ -1,5 +1,6 @@
 """Tiles of the sparse method that are kept, read from the disk, or made again."""
 
+import os
 import threading
 
 import numpy as np
@@ -10,7 +11,7 @@ from interp.solver.places import Places
 from interp.tiles import sparse_inverse as sparse
 from interp.tiles.grid import Grid
 from interp.tiles.matrix import TiledMatrix
-from interp.tiles.spill import HostSpill
+from interp.tiles.spill import HostSpill, scratch_spill
 from interp.tiles.store import LocalStore
 from tests.reference import assert_close, planner_for
 from tests.solver.test_sparse_inverse import SPARSE, K, sparse_first  # noqa: F401
@@ -58,12 +59,11 @@ def test_every_mix_gives_the_same_products(sparse_first, kept, spilled):  # noqa
     assert store.nbytes == pytest.approx(kept * TILES, abs=0.06 * TILES)
     written = sum(entry.nbytes for entry in spill.entries.values())
     assert written == pytest.approx(min(spilled, 1 - kept) * TILES, abs=0.1 * TILES)
-    for _ in range(3):
-        assert np.array_equal(mixed.products.times(VECTORS), whole.products.times(VECTORS))
     assert_close(mixed.products.precondition(VECTORS), whole.products.precondition(VECTORS), 1e-4)
     rows = mixed.others
     complement = (K + np.diag(RIDGES))[np.ix_(rows, rows)] - mixed.links @ mixed.links.T
-    assert_close(mixed.products.times(VECTORS), complement @ VECTORS, 1e-5)
+    for _ in range(3):
+        assert_close(mixed.products.times(VECTORS), complement @ VECTORS, 1e-6)
 
 
 @pytest.mark.parametrize("read", [0.25, 1, 4])
@@ -76,6 +76,32 @@ def test_the_disk_and_the_cores_come_to_finish_together(sparse_first, monkeypatc
             inverse.products.times(VECTORS)
     share = (clock.bytes_read - before) / sum(entry.nbytes for entry in spill.entries.values())
     assert share == pytest.approx(1 / (1 + read), abs=0.08)
+
+
+@pytest.mark.parametrize("refused", [False, True])
+def test_tiles_are_read_past_the_systems_cache(tmp_path, monkeypatch, refused):
+    if not hasattr(os, "O_DIRECT"):
+        pytest.skip("this system has no direct reads")
+    counts, preadv, random = [], os.preadv, np.random.default_rng(0)
+
+    def counted(*arguments):
+        counts.append(1)
+        return preadv(-1 if refused else arguments[0], *arguments[1:])
+
+    monkeypatch.setattr(os, "preadv", counted)
+    store = LocalStore(backends.CpuBackend(), scratch_spill(tmp_path, cached=False), 0, 2**23)
+    shapes = (777, 801), (1024, 512), (5, 3), (901, 703)
+    tiles = {(k, 0): random.random(shape, np.float32) for k, shape in enumerate(shapes)}
+    for key, tile in tiles.items():
+        store.add(key, tile, stays=False)
+    store.settle(tiles)
+    found = {}
+    store.visit(
+        list(tiles), lambda key: [key], lambda run, at: found.update({k: at[k].copy() for k in run})
+    )
+    store.close()
+    assert len(counts) >= 2
+    assert all(np.array_equal(found[key], tile) for key, tile in tiles.items())
 
 
 def test_the_plan_spills_only_what_is_worth_it_and_has_room(monkeypatch):

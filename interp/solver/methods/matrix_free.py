@@ -48,7 +48,8 @@ class MatrixFree(Vecchia):
             layout = space.whole(beside + space.overhead_bytes(tile))
             no_room = layout.least + tiles > resources.budget
         step = step_cost(space, neighbours)
-        cost = setup_cost(space, remade=True) + (USUAL_ITERATIONS + 1) * step
+        # With no rounded copy, it needs no second round.
+        cost = setup_cost(space, remade=True) + 0.8 * USUAL_ITERATIONS * step
         layout = replace(layout, tile=tile, room=0)
         estimate = estimate_for(space, layout, cost, step, 0)
         return replace(estimate, opens=no_room and estimate.opens)

@@ -57,7 +57,8 @@ class Vecchia:
 
         tile = min(space.tile, sparse.LARGEST_TILE)
         group, batches = sparse.group_size_for(neighbours), columns_for(size.targets) / 16
-        width, remaking = neighbours + group, _tile_cost(space) / 4
+        width = neighbours + group
+        remaking = (size.kernel.entry + _GATHER_COST * size.stored + 40 * batches) / 4
         # Many cores speed a whole factor up, but not this method's many passes.
         step = batches * n * (13 * n + 60 * width + 6000 * min(batches, 8))
         step = max(step, 2 * n**2 * resources.rate / _RAM_SPEED)
@@ -149,13 +150,8 @@ def setup_cost(space: Workspace, remade: bool) -> float:
     landmarks, group = sparse.landmarks_for(n), sparse.group_size_for(neighbours)
     width = neighbours + group
     blocks = n / group * width**2 * (width / 4 + 300 + remade * (size.kernel.entry + landmarks) / 2)
-    return n**2 / 2 * _tile_cost(space) + blocks
-
-
-def _tile_cost(space: Workspace) -> float:
-    """Of an entry of S, on a CPU."""
-    size = space.size
-    return size.kernel.entry + 1.2 * sparse.landmarks_for(size.n) + 260 + _GATHER_COST * size.stored
+    tiles = n**2 * (0.6 * landmarks + 130 + _GATHER_COST / 2 * size.stored)
+    return size.build_cost + tiles + blocks
 
 
 def _on_gpu(space: Workspace, rates: Rates) -> Estimate:
@@ -178,13 +174,14 @@ def _on_gpu(space: Workspace, rates: Rates) -> Estimate:
     true_entry = size.kernel.entry / rates.float64
     entry = true_entry + 64 / rates.float64 + 2 * landmarks / rates.float32 + 40 / rates.memory
     products, blocks = max(8 / rates.memory, 4 * columns / rates.float32), n / group * width**2
-    costs = (seconds * rates.float64 for seconds in ((entries + n * width) * products, entry / 4))
+    afresh = true_entry + 4 * columns / rates.float64 + 16 / rates.memory
+    costs = (seconds * rates.float64 for seconds in ((entries + n * width) * products, afresh / 4))
     layout, step = space.shared_out(layout, footprint(layout.tile), *costs)
     tiles = (n / layout.tile + 1) ** 2 / 2
     step = max(step / rates.float64, LAUNCH_SECONDS * (80 + 8 * tiles * (columns > THIN)))
     gathering = 32 / rates.memory if layout.room == math.inf else entry
     seconds = (
-        entries * (entry + 2 * (true_entry + 4 * columns / rates.float64 + 16 / rates.memory))
+        entries * (entry + 2 * afresh)
         + blocks * (gathering + width / rates.float32)
         + LAUNCH_SECONDS * (2000 + 50 * tiles)
         + USUAL_ITERATIONS * step
