@@ -138,8 +138,8 @@ class PairKernel(Kernel):
         if shape.nonzeros is not None:
             products = min(2 * d, 200 * shape.nonzeros**2 / d + 400)
             return Cost(products + 300, 12 * shape.nonzeros, min(d, 20 * shape.nonzeros), 8)
-        # Until the rows have been read, they count as needing float64 and NumPy.
-        coded, compiled = bool(points and points.scale), bool(points and points.compiled)
+        # Until the rows have been read, they count as needing float64, and as many.
+        coded, compiled = bool(points and points.scale), points is None or points.compiled
         entry = (2 if not coded else 0.5 if compiled else 1) * d + (80 if compiled else 300)
         seconds = partial(entry_seconds, self.sums, self.formula, d, coded)
         place = _coordinates if self.centred and not self.reads_norms else None
