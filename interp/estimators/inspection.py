@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from interp import backends
+from interp.backends import Backend
 from interp.backends.arrays import Array, chunks, to_host
 from interp.estimators.base import Interpolator
 from interp.estimators.feature_map import row_count, rows_at
@@ -24,6 +24,7 @@ from interp.kernels import (
 from interp.kernels.catalogue import kernel_object
 from interp.solver.gram import KernelGram
 from interp.solver.kept import KeptGram
+from interp.solver.places import backend_for
 
 _FIXED_FEATURES = (Deskew, GaborFeatures, PixelFeatures, ScatteringFeatures, WaveletFeatures)
 
@@ -51,7 +52,7 @@ class KernelColumns:
 
     def __call__(self, X: Any) -> Iterator[tuple[Array, Array]]:
         """k(x, anchors) and k(x, x) on the host, for one batch of X after another."""
-        backend, gram = backends.select(self._model.device), KernelGram(self._anchors, self._kernel)
+        backend, gram = _backend(self._model), KernelGram(self._anchors, self._kernel)
         for batch in chunks(row_count(X), 2048):
             rows = self._rows(rows_at(X, batch))
             blocks = [
@@ -62,14 +63,14 @@ class KernelColumns:
 
     def _rows(self, X: Any) -> Array:
         X = self._model._checked_x(X, reset=False, raw=self._features.raw)
-        return self._features(X, backends.select(self._model.device))
+        return self._features(X, _backend(self._model))
 
 
 def kernel_trace(model: Interpolator) -> float | None:
     """None for a precomputed K that the model no longer holds."""
     if model._precomputed and model._transient.gram is None:
         return None
-    gram, backend = model._gram(), backends.select(model.device)
+    gram, backend = model._gram(), _backend(model)
     # A model that was loaded holds no dear entries, and the diagonal is not worth them all.
     alone = isinstance(gram, KeptGram) and not gram.built
     return float(
@@ -94,3 +95,7 @@ def chosen_from_data(model: Interpolator) -> str | None:
     if named and model.gamma not in ("auto", model.gamma_):
         return "gamma='scale' depends on the training set, so give gamma as a number"
     return None
+
+
+def _backend(model: Interpolator) -> Backend:
+    return backend_for(model.device, model.client)

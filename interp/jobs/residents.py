@@ -9,6 +9,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -22,7 +23,7 @@ from interp.jobs.worker import tile_work
 # Takes the resident and the vectors.
 Call = Callable[[Any, Array], Array]
 
-_CONNECT_SECONDS, _POLL_SECONDS = 2, 0.05
+_CONNECT_SECONDS, _POLL_SECONDS, _SIGN_SECONDS = 2, 0.05, 2
 
 
 class Residents:
@@ -30,6 +31,7 @@ class Residents:
         self.client, self.futures = client, list(futures)
         self._homes: dict[int, str] = {}
         self._unreachable: set[str] = set()
+        self._next_sign = 0.0
 
     def settle(self) -> Iterator[None]:
         """Wait for each whose worker is not known, and yield when it is there."""
@@ -61,11 +63,22 @@ class Residents:
                 for k, call in enumerate(calls)
             ]
             for k, reply in enumerate(replies):
-                if (value := reply.result()) is None:
+                if (value := self._awaited(reply)) is None:
                     del self._homes[k]
                     list(self.settle())
                     value = by_task(k).result()
                 yield value
+
+    def _awaited(self, reply: Any) -> Array | None:
+        while True:
+            if time.monotonic() > self._next_sign:
+                # A scheduler that sees no task takes its cluster for idle, and may shut it down.
+                self._sign = submit(self.client, int)
+                self._next_sign = time.monotonic() + _SIGN_SECONDS
+            with suppress(TimeoutError):
+                return reply.result(_SIGN_SECONDS)
+            if reply.done():
+                return reply.result()
 
     def _holders(self, future: Future) -> list[str]:
         """None just after a worker's death, until the client has heard of it."""

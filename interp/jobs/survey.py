@@ -14,11 +14,11 @@ from interp.jobs.client import ask_workers
 
 # Past this share of its limit, a Dask worker starts to move data to its disk.
 WORKER_SHARE = 0.6
-_CARD_SHARE = 0.8
+CARD_SHARE = 0.8
 
 
 class Card(NamedTuple):
-    """A GPU's free bytes that may be used, and its float32 operations a second."""
+    """A GPU's bytes that may be used, and its float32 operations a second."""
 
     name: str
     room: float
@@ -49,9 +49,12 @@ class Worker:
 
 def survey(client: Client, device: str) -> list[Worker]:
     """With "cuda" every worker must have a GPU. Workers that see the same one split it."""
+    while not (workers := cluster.workers(client)):
+        # This waits for a worker, and has an adaptive cluster start one.
+        cluster.submit(client, int).result()
     cards = ask_workers(client, partial(_card, device))
     users, found = Counter(card.name for card in cards.values() if card), []
-    for address, known in cluster.workers(client).items():
+    for address, known in workers.items():
         memory = WORKER_SHARE * (known["memory_limit"] or math.inf)
         worker = Worker(address, known["nthreads"], memory)
         if card := cards.get(address):
@@ -72,4 +75,6 @@ def _card(device: str) -> Card | None:
     if backend.rates is None:
         return None
     name = f"{socket.gethostname()} {backend.xp.cuda.Device().pci_bus_id}"
-    return Card(name, _CARD_SHARE * backend.available_bytes(), backend.rates.float32)
+    # The shares that a killed client left are no obstacle to the fit that resumes them.
+    own = backend.xp.get_default_memory_pool().used_bytes()
+    return Card(name, CARD_SHARE * (backend.available_bytes() + own), backend.rates.float32)

@@ -17,6 +17,7 @@ from interp.backends.checks import target_columns
 from interp.errors import InputError, NoMethodError, NotEnoughMemoryError
 from interp.solver.checkpoint import Checkpoint, checkpoint_in
 from interp.solver.failure import FailedError, Failure
+from interp.solver.gram import KernelGram
 from interp.solver.layout import Resources, Workspace, budget_for
 from interp.solver.method import ExactFactor, Factor, Method, Site
 from interp.solver.places import DISK, HOST, MEMORY, Places
@@ -183,7 +184,10 @@ class Factorization:
         gram, backend, places = equations.gram, self.options.backend, self.options.places
         held = gram.held_bytes(backend) + (self.nbytes if smaller else 0)
         size = replace(gram.size(backend), ridge=equations.ridge, **demands)
-        planner = self.options.planner(size, held)
+        if not isinstance(gram, KernelGram):
+            # Only from rows and a kernel can a worker prepare K for its GPU.
+            places = replace(places, device="cpu")
+        planner = replace(self.options, places=places).planner(size, held)
         planner.first()
         with backend.working():
             self.system = System.of(equations, backend, planner.space.matrix_tile, smaller, places)
@@ -279,7 +283,11 @@ class Factorization:
     def _site(self, planner: Planner, method: Method, checkpoint: Checkpoint | None) -> Site:
         estimate = planner.estimates[method]
         self.system.matrix.keep(estimate.kept_bytes)
-        return Site(planner.space, estimate, partial(self._reserve, planner, method), checkpoint)
+        reserve, last = (
+            partial(self._reserve, planner, method),
+            not planner.after(method, Failure.TOO_SLOW),
+        )
+        return Site(planner.space, estimate, reserve, checkpoint, last)
 
     def _reserve(self, planner: Planner, method: Method, factor_bytes: int) -> None:
         what = "K is too ill-conditioned for float32, and its float64 factor"

@@ -14,7 +14,7 @@ from interp.solver.size import ProblemSize
 from interp.tiles.cluster import cluster_tile
 from interp.tiles.factor import WIDE_BLOCK
 
-_SAFE_SHARE = 0.8
+_SAFE_SHARE, _DISK_SHARE = 0.8, 0.9
 _SMALLEST_TILE = 48
 # The Python objects behind a tile: its arrays' headers, and its task in the thread pool.
 _TILE_OVERHEAD = 3000
@@ -143,8 +143,12 @@ class Workspace:
 
     def cluster_bytes(self, cards: bool) -> float:
         """What Dask's workers can hold beside the data, in their RAM or also on their `cards`."""
-        rooms = (each.room if cards else each.memory for each in self.resources.workers)
-        return sum(max(room - self.size.fixed_bytes, 0) for room in rooms)
+        workers, data = self.resources.workers, self.size.fixed_bytes
+        if not cards:
+            return sum(max(each.memory - data, 0) for each in workers)
+        # A card's share goes by its speed, however little room it has.
+        tightest = min(max(each.room - data, 0) / each.speed for each in workers)
+        return tightest * sum(each.speed for each in workers)
 
     def overhead_bytes(self, tile: int) -> int:
         return _TILE_OVERHEAD * ((self.size.n // min(tile, self.tile) + 2) ** 2 // 2)
@@ -201,7 +205,10 @@ class Workspace:
         if not layout.spills:
             return layout, product
         missing, room = needs.tiles - max(layout.room, 0), layout.room + 2 * layout.window
-        stored = min(layout.stored, self.resources.free_disk if layout.store == DISK else math.inf)
+        stored = min(
+            layout.stored,
+            _DISK_SHARE * self.resources.free_disk if layout.store == DISK else math.inf,
+        )
         reading = self.transfer_cost(layout) / layout.stored
         # From the system's cache, it is one of the cores that copies.
         on_core = self.resources.backend.name == "cpu" and self.cached(layout)

@@ -48,6 +48,8 @@ class Site:
     # To be told of a factor's bytes before their use, if the estimate could not know them.
     reserve: Callable[[int], None]
     checkpoint: Checkpoint | None = None
+    # Whether no method could follow if this one were too slow.
+    last: bool = False
 
     @property
     def layout(self) -> Layout:

@@ -9,10 +9,10 @@ import numpy as np
 
 from interp.backends import Backend
 from interp.backends.arrays import Array, chunks, like, to_host
-from interp.backends.cluster import cancelled_on_error, share, submit, workers
+from interp.backends.cluster import cancelled_on_error, share, submit
 from interp.backends.threads import Task
 from interp.errors import InputError, UndeterminedError
-from interp.jobs.survey import worker_backend
+from interp.jobs.survey import survey, worker_backend
 from interp.jobs.worker import tile_work
 from interp.progress import Advance, track
 from interp.solver.factorization import Factorization
@@ -58,7 +58,7 @@ def predict(batches: Batches, count: int, weights: Array, backend: Backend, tile
 def predict_on(places: Places, gram: Gram, new: Array, weights: Array, tile: int) -> Array:
     """`predict` on Dask's workers, with a few parts of the new rows for each thread."""
     client = places.client
-    count, threads = new.shape[0], sum(each["nthreads"] for each in workers(client).values())
+    count, threads = new.shape[0], sum(each.threads for each in survey(client, places.device))
     parts, scores = chunks(count, max(count // (4 * threads + 1), 256)), []
     with cancelled_on_error(client) as futures, track("Predicting", len(parts)) as advance:
         model = share(client, (gram, weights, tile, places.device))

@@ -6,18 +6,19 @@ how each share was made, so a worker that is lost costs its own share alone.
 
 import hashlib
 import sys
-import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 
 from interp.backends.arrays import Array, to_host
 from interp.backends.cluster import Future, cancel, share, submit
 from interp.backends.memory import return_freed_memory
 from interp.jobs.residents import Residents
+from interp.jobs.survey import CARD_SHARE
 from interp.jobs.worker import tile_work
 from interp.progress import track
 from interp.tiles.cluster_matrix import ClusterMatrix, Copy
@@ -27,8 +28,6 @@ from interp.tiles.grouping import Indices
 from interp.tiles.share import Products, Share
 from interp.tiles.sparse_inverse import Builder, bytes_beside_tiles
 from interp.tiles.store import LocalStore
-
-_shares_here = weakref.WeakSet[Share]()
 
 
 class Label(NamedTuple):
@@ -71,12 +70,10 @@ class ClusterShares:
 class ClusterBuilder(Builder):
     """The client groups the rows, which is O(n) work, and sends that order."""
 
-    def __init__(
-        self, label: Label | None, data_bytes: int, matrix: ClusterMatrix, *arguments: Any
-    ) -> None:
+    def __init__(self, label: Label | None, matrix: ClusterMatrix, *arguments: Any) -> None:
         self._copies, self._homes = matrix.copies, matrix.copies.residents.futures
         super().__init__(matrix, *arguments)
-        self._label, self._data_bytes, self._arguments = label, data_bytes, arguments
+        self._label, self._arguments = label, arguments
 
     def share(self, store: LocalStore, rows: Sequence[int]) -> Products:
         client, label = self._copies.client, self._label
@@ -93,8 +90,11 @@ class ClusterBuilder(Builder):
             mark = label.problem, hashlib.sha256(np.concatenate(numbers).data).hexdigest()
             *known, futures = client.get_dataset(label.name, default=[[]])
             if tuple(known) != mark or any(each.status == "error" for each in futures):
+                if known:
+                    client.unpublish_dataset(label.name)
+                    cancel(client, futures)
                 futures = self._submitted(groups, store.room)
-                client.publish_dataset([*mark, futures], name=label.name, override=True)
+                client.publish_dataset([*mark, futures], name=label.name)
         residents = Residents(client, futures)
         shares = ClusterShares(residents, label.name if label else None)
         try:
@@ -110,7 +110,7 @@ class ClusterBuilder(Builder):
         client, workers = self._copies.client, self._copies.workers
         arguments = share(client, (*self._arguments, groups))
         dealing = dealt(self.grid, [worker.speed for worker in workers])
-        rooms = [min(room, worker.room - self._data_bytes) for worker in workers]
+        rooms = [min(room, worker.room) for worker in workers]
         return [
             submit(client, _built, copy, arguments, rows, own, home=worker.address)
             for worker, copy, rows, own in zip(workers, self._homes, dealing, rooms, strict=True)
@@ -171,17 +171,17 @@ def _made(copy: Copy, arguments: tuple[Any, ...], rows: Sequence[int], room: flo
     backend, n = matrix.backend, len(diagonal)
     arguments = matrix, *map(backend.asarray, (diagonal, ridge_diagonal)), tile, neighbours, *rest
     own = min(len(rows) * tile, n)
-    # There may be other shares here, of a worker that was lost or of another fit.
+    # Besides the data there may be other shares here, of a lost worker or of another fit.
     if backend.rates:
-        room = min(room, 0.8 * backend.available_bytes())
+        room = min(room, CARD_SHARE * backend.available_bytes())
         batch = batch_bytes(n, backend.available_bytes())
         builder: Builder = DeviceBuilder(batch, *arguments)
         beside = bytes_beside_on_gpu(n, neighbours, own) + 2 * batch + 64 * tile**2
     else:
-        room -= sum(other.nbytes for other in list(_shares_here))
+        return_freed_memory()
+        room -= psutil.Process().memory_info().rss
         builder = Builder(*arguments)
         beside = bytes_beside_tiles(n, neighbours, 0, backend.workers, own)
     built = builder.share(LocalStore(backend, room=max(room - beside, 0)), rows)
     assert isinstance(built, Share)
-    _shares_here.add(built)
     return built

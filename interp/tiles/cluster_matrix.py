@@ -11,6 +11,7 @@ import numpy as np
 from interp.backends import Backend
 from interp.backends.arrays import Array, to_host
 from interp.backends.cluster import Client, Future, share, submit
+from interp.jobs import ask_workers
 from interp.jobs.residents import Residents
 from interp.jobs.survey import Worker, survey, worker_backend
 from interp.jobs.worker import tile_work, worker_threads
@@ -75,7 +76,8 @@ class Copies:
 
     @cached_property
     def for_cpus(self) -> Future:
-        assert self.workers  # To be asked about itself, each must have interp.
+        # The question is empty: to be asked it, a worker must have interp.
+        ask_workers(self.client, dict)
         return share(self.client, self.matrix)
 
     @cached_property

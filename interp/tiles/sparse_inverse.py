@@ -32,8 +32,8 @@ LARGEST_TILE = 1920
 _GROUPING_WIDTH = 128
 # Relative to the diagonal. It keeps a narrow kernel out of the subnormal range, which is slow.
 _FLOOR = 1e-12
-# The sample that shows whether a kernel is too smooth, and the blur at which it is.
-_SAMPLE_ROWS, _SAMPLE_NEIGHBOURS, _MOST_BLUR = 96, 512, 1e-3
+# The sample that shows whether a kernel is too smooth.
+_SAMPLE_ROWS, _SAMPLE_NEIGHBOURS = 96, 512
 
 
 def landmarks_for(n: int) -> int:
@@ -157,10 +157,13 @@ def sparse_inverse(
     neighbours: int,
     kept_bytes: int = 0,
     kind: "Callable[..., Builder] | None" = None,
+    most_blur: float = np.inf,
 ) -> SparseInverse | None:
     """That of the matrix, whose own is `diagonal`, with the ridge; None if it breaks down."""
     try:
         builder = (kind or Builder)(matrix, diagonal, ridge_diagonal, tile, neighbours, kept_bytes)
+        if builder.blurred(most_blur):
+            raise TooSmoothError
         return builder.build(store)
     except BaseException as error:
         store.close()
@@ -232,8 +235,6 @@ class Builder:
         return nearby_groups(points, min(group, tile), min(2 * group, tile), random)
 
     def build(self, store: LocalStore) -> SparseInverse:
-        if self._too_smooth():
-            raise TooSmoothError
         products = self.share(store, range(len(self.grid.spans())))
         head = self.landmarks, self.others, self.lower, self.links
         return SparseInverse(*head, products, self.kernel, self._ridge_diagonal[self.others])
@@ -255,10 +256,10 @@ class Builder:
             if i == j:
                 totals[i][...] += self._ridge_diagonal[self.others[spans[i]], None] * wide[i]
 
-    def _too_smooth(self) -> bool:
-        """Whether it is so both halfway through the order and at its end. This takes O(n) work."""
+    def blurred(self, most: float) -> bool:
+        """Whether the blur is more, both halfway through the order and at its end: O(n) work."""
         ends = self._edges[[len(self._edges) // 2, -1]]
-        return all(self._blur(end) > _MOST_BLUR for end in ends)
+        return all(self._blur(end) > most for end in ends)
 
     def _blur(self, end: int) -> float:
         """By how much float32's rounding of S changes S⁻¹, relatively, at the rows before `end`."""
@@ -277,6 +278,9 @@ class Builder:
         rows = np.r_[np.sort(np.argsort(-to_host(scores))[:count]), own]
         lower = xp.tril(self._exact_factor(rows))
         entries, columns = lower[-len(own) :] @ lower.T, self._last(lower, len(own)).astype(float)
+        # Each entry is rounded at its own scale.
+        entries *= down * self._weights[rows]
+        columns /= self._weights[rows, None]
         squares = ((columns.T @ columns) ** 2).sum() * (entries**2).sum()
         return float(np.finfo(np.float32).eps * float(squares) ** 0.5 / len(own))
 

@@ -50,7 +50,7 @@ class SpatialBuilder(Builder):
         self._levels = np.cumsum([0, *map(len, levels)])
         return [group for level in levels for group in halved(points, level, size, random)]
 
-    def _too_smooth(self) -> bool:
+    def blurred(self, most: float) -> bool:
         return False
 
     def _fill(self, store: LocalStore, rows: Sequence[int]) -> dict[int, Indices]:

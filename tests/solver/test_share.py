@@ -114,5 +114,5 @@ def test_the_plan_spills_only_what_is_worth_it_and_has_room(monkeypatch):
         return plan.method, plan.store, round(plan.stored_bytes / 1e9)
 
     assert plan(12, 10**12)[:2] == (SPARSE, "disk")
-    assert plan(12, 8 * 10**9) == (SPARSE, "disk", 8)
+    assert plan(12, 10**10) == (SPARSE, "disk", 9)
     assert plan(18, 0) == (SPARSE, "memory", 0)

@@ -145,10 +145,9 @@ def test_vectors_pass_the_scheduler_only_if_they_must(model, client, reachable, 
 def test_workers_without_room_make_their_tiles_again(model, client, monkeypatch):
     held = []
 
-    def tiles():
-        from interp.tiles.cluster_inverse import _shares_here
-
-        return sum(each.store.nbytes for each in _shares_here)
+    def tiles(dask_worker):
+        shares = [value for key, value in dask_worker.data.items() if "built" in str(key)]
+        return sum(each.made().store.nbytes for each in shares)
 
     def listener(label, _):
         if label == "Refining":
@@ -212,6 +211,24 @@ def test_a_worker_may_retire_in_the_middle(model):
         with listen(lambda label, _: nullcontext(advance if label == "Refining" else abs)):
             model.set_params(client=client).fit(X, Y)
     assert_close(model.dual_coef_, ALPHA, 1e-7)
+
+
+def test_a_long_iteration_does_not_look_idle(model, client, monkeypatch):
+    monkeypatch.setattr("interp.jobs.residents._SIGN_SECONDS", 0.001)
+    counts = []
+
+    def advance(_):
+        counts.append(client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks))
+
+    with listen(lambda label, _: nullcontext(advance if label == "Refining" else abs)):
+        model.set_params(client=client).fit(X, Y)
+    assert counts[8] > counts[2]
+
+
+def test_a_survey_waits_for_a_worker():
+    with local_client(workers=0) as client:
+        client.cluster.adapt(maximum=1, interval="50ms", wait_count=100)
+        assert len(survey(client, "cpu")) == 1
 
 
 def test_rows_are_dealt_by_the_threads():

@@ -113,6 +113,13 @@ def test_a_kernel_that_is_too_smooth_is_found_before_any_tile_is_made(method):
             model.set_params(ridge=1e-3).fit(x, y)
 
 
+def test_uneven_weights_are_not_taken_for_smoothness(sparse_first):
+    weights = np.where(np.arange(900) % 3, 1, 1e-7)
+    model = plain_regressor(gamma=0.2, ridge=0.1, device="cpu").fit(X, Y, sample_weight=weights)
+    assert model.report_.method == SPARSE
+    assert_close(model.dual_coef_, np.linalg.solve(K + np.diag(0.1 / weights), Y), 1e-6)
+
+
 def changed_along_one_direction(eigenvalue):
     """No small block of this shows that anything is wrong."""
     values, vectors = np.linalg.eigh(K + np.eye(900))

@@ -31,6 +31,8 @@ _DEAR_ENTRY = 700
 _GATHER_COST = 1500
 # Bytes a second from RAM to all cores.
 _RAM_SPEED = 3e10
+# From the first it takes hundreds of iterations, and from the second it does not converge.
+_SLOW_BLUR, _HOPELESS_BLUR = 5e-4, 0.1
 # For a cluster of GPUs.
 _CARD_TILE = 4096
 
@@ -94,6 +96,7 @@ class Vecchia:
                 self._neighbours(site.space),
                 site.estimate.kept_bytes,
                 self._builder(system, site),
+                _HOPELESS_BLUR if site.last else _SLOW_BLUR,
             )
         except sparse.SingularBlockError:
             raise FailedError(Failure.SINGULAR) from None
@@ -112,7 +115,7 @@ class Vecchia:
         if site.layout.store != CLUSTER:
             return sparse.Builder
         label = site.checkpoint.label if site.checkpoint else None
-        return partial(ClusterBuilder, label, site.space.size.fixed_bytes)
+        return partial(ClusterBuilder, label)
 
     def _factor(self, system: System, site: Site, inverse: sparse.SparseInverse) -> Factor:
         return VecchiaFactor(self, system, site, inverse)
