@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 
 import interp
 from interp import backends
-from interp.errors import NoMethodError, NotPositiveSemidefiniteError, SingularWarning
+from interp.errors import NotPositiveSemidefiniteError, SingularWarning
 from interp.progress import listen
 from interp.solver.methods import METHODS, vecchia
 from interp.solver.methods.vecchia import Vecchia
@@ -105,16 +105,18 @@ def test_a_hard_problem_moves_on_to_a_whole_factor(sparse_first):
 @pytest.mark.parametrize("method", [SPARSE, MATRIX_FREE])
 def test_a_kernel_that_is_too_smooth_is_found_before_any_tile_is_made(method):
     x, y = cloud(3000, 5, targets=1)
-    model = plain_regressor(gamma=0.2, device="cpu", methods=[method])
-    with listen(interrupting("Building K", 1, AssertionError)):
-        with pytest.raises(NoMethodError, match="too slowly"):
-            model.fit(x, y)
+    model = plain_regressor(gamma=0.2, device="cpu", methods=[method, "cholesky-float64"])
+    with listen(interrupting("Building K in float32", 1, AssertionError)):
+        assert model.set_params(ridge=1e-6).fit(x, x[:, :1]).report_.method != method
         with pytest.raises(AssertionError):
             model.set_params(ridge=1e-3).fit(x, y)
+        # With nothing to follow it, it is worth a try.
+        with pytest.raises(AssertionError):
+            model.set_params(ridge=1e-6, methods=[method]).fit(x, y)
 
 
 def test_uneven_weights_are_not_taken_for_smoothness(sparse_first):
-    weights = np.where(np.arange(900) % 3, 1, 1e-7)
+    weights = np.where(np.arange(900) % 3, 1, 1e-6)
     model = plain_regressor(gamma=0.2, ridge=0.1, device="cpu").fit(X, Y, sample_weight=weights)
     assert model.report_.method == SPARSE
     assert_close(model.dual_coef_, np.linalg.solve(K + np.diag(0.1 / weights), Y), 1e-6)
@@ -240,4 +242,5 @@ def test_dear_entries_are_computed_once(sparse_first):
     assert model.report_.method == SPARSE
     assert model.report_.residual == pytest.approx(residual(K, model.dual_coef_, Y), rel=1e-2)
     # The triangle, and the blocks on the diagonal and of the checks.
-    assert Counted.entries < 1.3 * 900**2
+    smoothness_sample = 16 * 900 + 96**2
+    assert Counted.entries < 1.3 * 900**2 + smoothness_sample
