@@ -104,15 +104,21 @@ def test_a_hard_problem_moves_on_to_a_whole_factor(sparse_first):
 
 @pytest.mark.parametrize("method", [SPARSE, MATRIX_FREE])
 def test_a_kernel_that_is_too_smooth_is_found_before_any_tile_is_made(method):
-    x, y = cloud(3000, 5, targets=1)
-    model = plain_regressor(gamma=0.2, device="cpu", methods=[method, "cholesky-float64"])
-    with listen(interrupting("Building K in float32", 1, AssertionError)):
-        assert model.set_params(ridge=1e-6).fit(x, x[:, :1]).report_.method != method
-        with pytest.raises(AssertionError):
-            model.set_params(ridge=1e-3).fit(x, y)
-        # With nothing to follow it, it is worth a try.
-        with pytest.raises(AssertionError):
-            model.set_params(ridge=1e-6, methods=[method]).fit(x, y)
+    x, _ = cloud(3000, 5)
+
+    def sets_up(ridge, *successors):
+        model = plain_regressor(gamma=0.2, ridge=ridge, device="cpu", methods=[method, *successors])
+        with listen(interrupting("Building K in float32", 1, KeyboardInterrupt)):
+            try:
+                model.fit(x, x[:, 0])
+            except KeyboardInterrupt:
+                return True
+        return False
+
+    assert not sets_up(1e-7, "cholesky-float64")
+    assert sets_up(1e-3, "cholesky-float64")
+    # With nothing to follow it, it is worth a try.
+    assert sets_up(1e-7)
 
 
 def test_uneven_weights_are_not_taken_for_smoothness(sparse_first):
