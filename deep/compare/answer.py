@@ -1,6 +1,7 @@
 """The findings in plain words, and numbers as people read them. A missing one is empty."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -55,10 +56,8 @@ def answer(
     ]
     closing, warnings = list(_alike(design, differences)), _warnings(models, runs, differences)
     if design["task"] == "regression":
-        unit = (
-            f"Mean squared errors, as shares of the targets' variance of {design['variance']:.4g}."
-        )
-        closing.append(("Errors", unit))
+        unit = f"shares of the targets' variance of {design['variance']:.4g}"
+        closing.append(("Errors", f"Mean squared errors, as {unit}."))
     plain, regularised = (_contests(models, differences, kind) for kind in (False, True))
     if not plain:
         why = "It has no rival in this study." if len(rivals) == 1 else _NO_RIVALS
@@ -83,10 +82,8 @@ def answer(
         here = (row["model"], row["n"], row["noise"]) == (main["second"], *place)
         if here and row["first_fit_error"] is not None and not row["not_fitted"]:
             first, last = percent(row["first_fit_error"]), percent(row["test_error"])
-            text = (
-                f"{row['model']} had {first} test error when it first fitted, and ended at {last}."
-            )
-            findings.append(("At the first fit", text))
+            text = f"had {first} test error when it first fitted, and ended at {last}"
+            findings.append(("At the first fit", f"{row['model']} {text}."))
     return Answer(headline, evidence, findings + closing, warnings)
 
 
@@ -247,9 +244,7 @@ def _warnings(models: Record, runs: list[Record], differences: list[Record]) -> 
     lines = []
     for (key, value), (what, then) in _TROUBLES.items():
         if some := [run for run in runs if run.get(key) == value]:
-            counts = ", ".join(
-                f"{name}: {len(own)}" for (name,), own in grouped(some, "model").items()
-            )
+            counts = ", ".join(f"{k}: {v}" for k, v in Counter(r["model"] for r in some).items())
             lines.append(f"{len(some):,} of {counted(len(runs), 'run')} {what} ({counts}). {then}.")
     for pair in grouped((row for row in differences if row["leading"]), "first", "second"):
         if len({frozenset(str(models[name]["augment"]).split("+")) for name in pair}) > 1:
@@ -282,9 +277,8 @@ def points(difference: float | None) -> str:
     """A difference of shares, in percentage points. A regression's may be tiny."""
     if difference is None:
         return ""
-    return format(100 * difference, ".2g" if 0 < abs(difference) < 1e-4 else "z.2f").replace(
-        "-", "−"
-    )
+    digits = ".2g" if 0 < abs(difference) < 1e-4 else "z.2f"
+    return format(100 * difference, digits).replace("-", "−")
 
 
 def interval(low: float | None, high: float | None) -> str:

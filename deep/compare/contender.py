@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from interp.deep.compare.answer import printable
 from interp.deep.compare.splits import Cell, Design, Split
@@ -87,17 +87,9 @@ class Contender(ABC):
         return False
 
 
-class Stopwatch:
-    """The wall-clock time of its `with` block."""
-
-    seconds = 0.0
-
-    def __enter__(self) -> Self:
-        self._started = time.perf_counter()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.seconds = time.perf_counter() - self._started
+def timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    started = time.perf_counter()
+    return work(*arguments), time.perf_counter() - started
 
 
 def measured(measure: Callable[[], Measures]) -> Record:

@@ -194,9 +194,8 @@ def _draw_errors(axes: Axes, comparison: Comparison, rows: list[Record], key: st
         shift = (k - (len(models) - 1) / 2) * min(2.5, 18 / len(models)) / 72
         place = axes.transData + ScaledTranslation(shift, 0, axes.figure.dpi_scale_trans)
         x = [row[key] * (1 if key == "n" else 100) for row in own]
-        _line(
-            axes, x, [100 * r["test_error"] for r in own], own, styles[name] | {"transform": place}
-        )
+        y = [100 * row["test_error"] for row in own]
+        _line(axes, x, y, own, styles[name] | {"transform": place})
         look = {"color": styles[name]["color"], "linewidth": 0.9, "alpha": 0.55, "transform": place}
         for at, row in zip(x, own, strict=True):
             if row["low"] is not None:
@@ -214,9 +213,8 @@ def _line(
 
 def _plain_log(axis: Axis, values: Sequence[float]) -> None:
     span = max(values) / min(values)
-    axis.set_major_locator(
-        LogLocator(subs=(1,) if span > 100 else (1, 2, 5) if span > 4 else "all")
-    )
+    marked: Any = (1,) if span > 100 else (1, 2, 5) if span > 4 else "all"
+    axis.set_major_locator(LogLocator(subs=marked))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_locator(NullLocator())
 

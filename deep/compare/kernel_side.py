@@ -16,7 +16,7 @@ from interp.backends.arrays import chunks
 from interp.backends.threads import cores
 from interp.datasets.dataset import Array
 from interp.datasets.messages import one_line
-from interp.deep.compare.contender import Contender, Cost, Stopwatch, identity, measured
+from interp.deep.compare.contender import Contender, Cost, identity, measured, timed
 from interp.deep.compare.network_side import NetworkFit, hidden_layer
 from interp.deep.compare.splits import Cell, Split
 from interp.deep.compare.statistics import KERNEL, LAST_LAYER
@@ -110,11 +110,8 @@ class KernelFit(Contender):
         fits, predictors = [], []
         # A run's note has the rank, and its status says whether it fitted.
         with warnings.catch_warnings(action="ignore", category=SingularWarning):
-            with Stopwatch() as fitting:
-                model.fit(data.x_train, data.y_train)
-            with Stopwatch() as tuning:
-                ridges = self._best_ridges(model, split, cells) if self.regularised else {}
-            spent = {"fit_seconds": fitting.seconds + tuning.seconds * (not test)}
+            _, fitting = timed(model.fit, data.x_train, data.y_train)
+            ridges, tuning = timed(self._best_ridges, model, split, cells)
             for cell in cells:
                 if self.regularised or cell != cells[0]:
                     model.ridge = ridges.get(cell, model.ridge)
@@ -130,9 +127,8 @@ class KernelFit(Contender):
             return [own if fit[0] is None else fit[0][own.argmax(axis=1)] for fit, own in scores]
 
         held = predict(split.validation(0.0).x_train)
-        with Stopwatch() as predicting:
-            on_test = predict(self.design.data.x_test[: None if test else 0])
-        spent["predict_seconds"] = predicting.seconds
+        on_test, predicting = timed(predict, self.design.data.x_test[: None if test else 0])
+        spent = {"fit_seconds": fitting + tuning * (not test), "predict_seconds": predicting}
         return [
             split.scored(cell, on_train, held[k], on_test[k], self.regularised) | facts | spent
             for k, (cell, (_, on_train, facts)) in enumerate(zip(cells, fits, strict=True))
@@ -149,13 +145,12 @@ class KernelFit(Contender):
                 f"{self.name}: its features cannot be fitted, without labels, on {least:,} rows: "
                 f"{one_line(error)}"
             ) from error
-        with Stopwatch() as transforming:
-            features = fitted.transform(sample)
+        features, transforming = timed(fitted.transform, sample)
         kernel, backend = resolve_kernel(model.get_params(deep=False)), backends.select(self.device)
         assert kernel
         rows, rate = n * Augmentation.of(model.augment).size, backend.float64_rate()
         held = self.design.validation * (1 + self.regularised) + test * len(self.design.data.y_test)
-        seconds = (rows + held + n * bool(self.tuned)) * transforming.seconds / len(sample)
+        seconds = (rows + held + n * bool(self.tuned)) * transforming / len(sample)
         if not (kernel.dear and self.regularised and rows == n):
             entry = kernel.cost(RowShape.of(features)).entry / rate
             entry = seconds_for(kernel, features, n, backend)[1] if kernel.dear else entry
@@ -190,13 +185,14 @@ class KernelFit(Contender):
     def _with(self, **parameters: Any) -> Any:
         kind = InterpolatingClassifier if self.design.classes else InterpolatingRegressor
         # The ridges follow K's diagonal, so the first fit, which finds that, may have any.
-        parameters = (
-            self.model.parameters | parameters | ({"ridge": 1.0} if self.regularised else {})
-        )
+        parameters |= {"ridge": 1.0} if self.regularised else {}
+        parameters = self.model.parameters | parameters
         return kind(**parameters, device=self.device, memory=self.memory, keep_factor=True)
 
     def _best_ridges(self, model: Any, split: Split, cells: Sequence[Cell]) -> dict[Cell, float]:
         """By the validation error, and then by the squared error. A factor serves all cells."""
+        if not self.regularised:
+            return {}
         design, copies = self.design, Augmentation.of(model.augment)
 
         def targets(y: Array) -> Array:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from interp.datasets.dataset import Array
-from interp.deep.compare.contender import Contender, Cost, Stopwatch, identity, measured
+from interp.deep.compare.contender import Contender, Cost, identity, measured, timed
 from interp.deep.compare.splits import Cell, Split
 from interp.deep.compare.study import NetworkModel
 from interp.deep.configuration import Recipe, Run
@@ -158,11 +158,8 @@ class NetworkFit(Contender):
             self.model.network, n, recipe=replace(recipe, compile=False, early_stopping=False)
         )
         trainer = Job(run, data.subset(None, 0), self.folder).trainer(select_device(self.device))
-        seconds = []
-        for epoch in (1, 2, 3):
-            with Stopwatch() as training:
-                float(trainer.run_epoch(epoch))
-            seconds.append(training.seconds)
+        # Reading the loss waits for a GPU.
+        seconds = [timed(lambda k: float(trainer.run_epoch(k)), epoch)[1] for epoch in (1, 2, 3)]
         return _WITH_CHECKS * min(seconds) / n
 
     def _recipe(self, n: int, multiple: float) -> Recipe:
@@ -211,11 +208,10 @@ class NetworkFit(Contender):
             return result.predict(x) if len(x) else None
 
         held = predict(data.x_train), predict(split.validation(cell.noise).x_train)
-        with Stopwatch() as predicting:
-            on_test = predict(x_test) if test else None
+        on_test, predicting = timed(predict, x_test[: None if test else 0])
         outcome = facts | split.scored(cell, *held, on_test, self.regularised)
         stopped = f"stopped after {record['epochs']:,} epochs" * (outcome["status"] == NOT_FITTED)
-        outcome |= {"note": stopped, "predict_seconds": predicting.seconds, "measures": {}}
+        outcome |= {"note": stopped, "predict_seconds": predicting, "measures": {}}
         if not test or self.regularised:
             return outcome
         if record["fitted_at_step"] is not None:

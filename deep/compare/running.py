@@ -167,9 +167,8 @@ class StudyPlan:
                 if calls:
                     work, lost = partial(task.rows, _attempted), partial(self._lost, task)
                     # Twin models share records.
-                    same = fingerprint(
-                        {"task": [task.seed, task.cells, next(iter(task.settings.values()))]}
-                    )
+                    first = next(iter(task.settings.values()))
+                    same = fingerprint({"task": [task.seed, task.cells, first]})
                     self._jobs.add(work, partial(keep, index), if_fatal=lost, uses=same)
             self._jobs.finish()
         contenders = [each for family in self._families for each in family]

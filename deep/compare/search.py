@@ -93,10 +93,8 @@ class Task:
         runs = {c: self._place(own, c) | failure("every trial failed or diverged") for c in best}
         for power, cells in _by_power(best).items():
             for cell, outcome in self._outcomes(own, compute, cells, power, True):
-                tried = trials[cell]
-                runs[cell] = outcome | {
-                    "at_edge": bool(tried) and power in (min(tried), max(tried))
-                }
+                edges = min(trials[cell], default=None), max(trials[cell], default=None)
+                runs[cell] = outcome | {"at_edge": power in edges}
         marked = [t | {"chosen": [k] == best[c]} for c in trials for k, t in trials[c].items()]
         return Rows(list(runs.values()), marked)
 
@@ -116,9 +114,8 @@ class Task:
         keys = {cell: shared | cell._asdict() | split.identity(cell) for cell in cells}
         found = {cell: self._recorded(kind, key) for cell, key in keys.items()}
         if missing := [cell for cell in cells if not found[cell]]:
-            for cell, new in zip(
-                missing, compute(own, split, missing, multiple, test), strict=True
-            ):
+            outcomes = compute(own, split, missing, multiple, test)
+            for cell, new in zip(missing, outcomes, strict=True):
                 if new["status"] not in (FAILED, PENDING):
                     self.store.put(kind, keys[cell], new)
                 found[cell] = self._recorded(kind, keys[cell]) or new
