@@ -118,7 +118,8 @@ def test_tiles_without_room_are_made_again_or_streamed(xp, small, monkeypatch, s
     monkeypatch.setattr(CudaBackend, "tile_size", lambda self, n: 96)
     x = np.vstack([ROWS["pixels"], ROWS["pixels"][:500, ::-1]])
     whole = plain_regressor(device="cuda", methods=[SPARSE]).plan(x, x[:, :2])
-    model = fitted(x, memory=whole.minimum_bytes - len(x) ** 2)
+    # Room for about half of the tiles. A few would be made again, however fast the link.
+    model = fitted(x, memory=whole.minimum_bytes - int(1.6 * len(x) ** 2))
     assert model.report_.store == store
     assert model.plan(x, x[:, :2]).bytes == model.memory
 

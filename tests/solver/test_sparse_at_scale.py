@@ -123,7 +123,9 @@ def test_a_stopped_client_frees_the_workers_and_goes_on(model, client, tmp_path)
 
 
 def tasks_done(client, name):
+    """Since the last call. The log drops its oldest entries, so two counts cannot be subtracted."""
     story = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.transition_log))
+    client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.transition_log.clear())
     return sum(name in str(t[0]) and t[1:3] == ("processing", "memory") for t in story)
 
 
@@ -137,9 +139,9 @@ def test_vectors_pass_the_scheduler_only_if_they_must(model, client, reachable, 
         return await connect(address, **options)
 
     monkeypatch.setattr(client.rpc, "connect", firewall)
-    before = tasks_done(client, "called")
+    tasks_done(client, "called")
     assert_close(model.set_params(client=client).fit(X, Y).dual_coef_, ALPHA, 1e-7)
-    assert (tasks_done(client, "called") == before) == reachable
+    assert (tasks_done(client, "called") == 0) == reachable
 
 
 def test_workers_without_room_make_their_tiles_again(model, client, monkeypatch):
@@ -172,11 +174,11 @@ def test_the_workers_keep_their_shares_for_a_killed_client(model, client, ridge,
         stop(model, 10)
         connect(model.client).close()
     assert client.list_datasets() == (f"interp-checkpoint {tmp_path}",)
-    built = tasks_done(client, "built")
+    tasks_done(client, "built")
     for path in tmp_path.iterdir() if ridge else ():
         path.unlink()
     model.set_params(ridge=ridge, keep_factor=True).fit(X, Y)
-    assert tasks_done(client, "built") - built == (2 if ridge else 0)
+    assert tasks_done(client, "built") == (2 if ridge else 0)
     assert_close(model.dual_coef_, np.linalg.solve(K + ridge * np.eye(len(K)), Y), 1e-7)
     assert not client.list_datasets()
     model.set_params(keep_factor=False).fit(X, Y)
