@@ -24,6 +24,7 @@ from interp.progress import listen
 
 # The pass of the iteration at which something is killed.
 _KILL_AT = 20
+_ROUNDS = 5
 _DELAY_SECONDS = 0.005
 
 
@@ -33,12 +34,12 @@ class Fits:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
         self.x, self.y, _, _ = common.mnist(options.data_dir, options.n)
-        self.seconds, (self.alpha, report) = common.timed(fits.with_interp(), self.x, self.y)
+        self.seconds, (self.alpha, report) = _timed_fit(self.x, self.y)
         print(f"One process: {self.seconds:.1f} s\n    {report}")
 
     def fit(self, title: str, kill: Callable[[], None] | None = None, **parameters: Any) -> None:
         with _counted(kill) as steps:
-            seconds, found = common.timed(fits.with_interp(**parameters), self.x, self.y)
+            seconds, found = _timed_fit(self.x, self.y, **parameters)
         self.show(f"{title}, {steps['Refining']} passes", seconds, *found)
 
     def show(self, title: str, seconds: float, alpha: Any, report: Any) -> None:
@@ -75,12 +76,36 @@ def _import_interp() -> None:
 
 
 def workers(runs: Fits) -> None:
+    """One ratio can be off by a fifth, so the two ways take turns, each in new processes."""
+    rounds = np.array(
+        [
+            [common.isolated(_two_fits, runs.options, shared) for shared in (False, True)]
+            for _ in range(_ROUNDS)
+        ]
+    )
+    for title, seconds in zip(("First", "Second"), rounds.transpose(2, 1, 0), strict=True):
+        (alone, shared), ratios = np.median(seconds, axis=1), seconds[1] / seconds[0]
+        print(
+            f"{title} fits: one process {alone:.1f} s, two workers {shared:.1f} s, "
+            f"{np.median(ratios):.2f}x ({ratios.min():.2f} to {ratios.max():.2f})"
+        )
     with _two_workers() as client:
-        for title in ("Two fresh workers", "Two workers again"):
-            before = psutil.net_io_counters().bytes_sent
-            runs.fit(title, client=client)
-            print(f"    {(psutil.net_io_counters().bytes_sent - before) / 1e9:.2f} GB travelled")
-    runs.fit("One process again")
+        before = psutil.net_io_counters().bytes_sent
+        runs.fit("Two workers", client=client)
+        print(f"    {(psutil.net_io_counters().bytes_sent - before) / 1e9:.2f} GB travelled")
+
+
+def _two_fits(options: argparse.Namespace, shared: bool) -> list[float]:
+    x, y, _, _ = common.mnist(options.data_dir, options.n)
+    with _two_workers() if shared else nullcontext() as client:
+        return [_timed_fit(x, y, client=client)[0] for _ in range(2)]
+
+
+def _timed_fit(x: Any, y: Any, **parameters: Any) -> tuple[float, Any]:
+    fit = fits.with_interp(**parameters)
+    # A virtual machine's host takes idle pages away, and either side might be the one to wait.
+    np.ones(min(6 * len(x) ** 2, psutil.virtual_memory().available // 2), np.uint8)
+    return common.timed(fit, x, y)
 
 
 def kills(runs: Fits) -> None:
@@ -132,7 +157,7 @@ def _fit_at(address: str, folder: str | None, n: int, result: str) -> None:
     with Client(address) as client:
         client.wait_for_workers(2)
         client.run(_import_interp)
-        seconds, found = common.timed(fits.with_interp(client=client), x, y)
+        seconds, found = _timed_fit(x, y, client=client)
     Path(result).write_bytes(pickle.dumps((seconds, *found)))
 
 
