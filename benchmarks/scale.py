@@ -22,6 +22,7 @@ def run(options: argparse.Namespace, title: str, n: int, **parameters: object) -
 
 
 def budget(options: argparse.Namespace) -> None:
+    run(options, "In memory", options.n or 60_000)
     run(options, f"Within {_BUDGET}", options.n or 60_000, memory=_BUDGET)
 
 
