@@ -116,10 +116,10 @@ def kills(runs: Fits) -> None:
         doomed.start()
         doomed.join()
         runs.fit("After the client's death", client=client, checkpoint=folder)
-        print(f"    {(made := _shares_made(client))} shares were made by the two clients")
+        print(f"    {_shares_made(client)} shares were made by the two clients")
         victim = min(client.run(os.getpid).values())
         runs.fit("A worker killed", lambda: os.kill(victim, signal.SIGKILL), client=client)
-        print(f"    {_shares_made(client) - made} shares were made")
+        print(f"    {_shares_made(client)} shares were made")
 
 
 def _fit_and_die(options: argparse.Namespace, parameters: dict[str, Any]) -> None:
@@ -128,7 +128,9 @@ def _fit_and_die(options: argparse.Namespace, parameters: dict[str, Any]) -> Non
 
 
 def _shares_made(client: Client) -> int:
+    """Since the last call. The log drops its oldest entries, so two counts cannot be subtracted."""
     story = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.transition_log))
+    client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.transition_log.clear())
     return sum("built" in str(t[0]) and t[1:3] == ("processing", "memory") for t in story)
 
 
